@@ -8,7 +8,8 @@ from pathlib import Path
 
 from edgeserve.errors import ModelError
 from edgeserve.hub.catalogue import Entry, catalogue
-from edgeserve.hub.weights import gather_on_disk, stem
+from edgeserve.hub.weights import gather_on_disk
+from edgeserve.split_files import stem
 
 _WORD = r"\w[\w.-]{0,95}"
 _ON_THE_HUB = re.compile(

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgeserve.split_files import parts, stem
+
 GB = 10**9
 
-_PART = re.compile(r"(?P<stem>.*?)(-\d{5}-of-(?P<count>\d{5}))?\.gguf", re.IGNORECASE | re.DOTALL)
 _QUANTIZATION = re.compile(
     r"""(?<![A-Z0-9]) (?:UD-)?
     (?: [IT]?Q(\d) (?:_[A-Z0-9]{1,3})* | (?:MX|NV)FP(4)(?:_MOE)? | B?FP?(16|32) )
@@ -58,20 +59,6 @@ def gather(files: Mapping[str, int]) -> list[Weights]:
 
 def gather_on_disk(paths: Iterable[Path]) -> list[Weights]:
     return gather({str(path): path.stat().st_size for path in paths if path.is_file()})
-
-
-def parts(file: str) -> list[str]:
-    """Every file of the model that `file` belongs to."""
-    match = _PART.fullmatch(file)
-    if not match or not int(match["count"] or 0):
-        return [file]
-    count = int(match["count"])
-    return [f"{match['stem']}-{part:05}-of-{count:05}{file[-5:]}" for part in range(1, count + 1)]
-
-
-def stem(file: str) -> str:
-    match = _PART.fullmatch(Path(file).name)
-    return match["stem"] if match else Path(file).stem
 
 
 def bits(quantization: str) -> int:

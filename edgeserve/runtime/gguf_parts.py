@@ -3,19 +3,16 @@
 import re
 from pathlib import Path
 
+from edgeserve import split_files
 from edgeserve.errors import ModelError
 
-_PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 _CUT_SHORT = re.compile(r"not within the file bounds|exceeds remaining file size|failed to (read|seek)")
 _ARCHITECTURE = re.compile(r"(?:unknown|unsupported) model architecture: ('.*')")
 
 
 def parts(path: Path) -> list[Path]:
     """All the files of a split GGUF in order, given any of them; or else the one file."""
-    found = [path]
-    if split := _PART.fullmatch(path.name):
-        numbers = range(1, int(split[2]) + 1)
-        found = [path.with_name(f"{split[1]}-{number:05}-of-{split[2]}.gguf") for number in numbers] or found
+    found = [path.parent / name for name in split_files.parts(path.name)]
     for part in found:
         if part != path and not part.exists():
             raise ModelError(f"{part} is missing. Download all {len(found)} parts into the same folder.")
@@ -50,5 +47,5 @@ def _require_gguf(path: Path) -> None:
 
 
 def _truncated(path: Path) -> ModelError:
-    which = f"A part of {path}" if _PART.fullmatch(path.name) else path
+    which = f"A part of {path}" if len(split_files.parts(path.name)) > 1 else path
     return ModelError(f"{which} is truncated: the file is cut short. Delete it and download it again.")
