@@ -15,6 +15,8 @@ _SHORTER_CONTEXTS = (24576, 16384, 8192, 4096, 2048)
 _LONGER_CONTEXTS = (131072, 98304, 65536, 49152)
 # To read a prompt, a GPU fetches the experts in RAM once for each micro-batch.
 _LARGE_BATCHES = (2048, 1024)
+# Plain attention scores the whole square of a micro-batch, though half of it is masked.
+_PLAIN_ATTENTION_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Search:
     def wanted_capacity(self) -> int:
         return self.wishes.capacity or min(self.target.trained_context or AGENT_CONTEXT, AGENT_CONTEXT)
 
+    @property
+    def _is_cpu_only(self) -> bool:
+        return len(self.budget.devices) == 1 or self.wishes.gpu_layers == 0
+
     def best(self) -> Plan | None:
         wanted = self.wanted_capacity
         shorter = [] if self.wishes.capacity else [each for each in _SHORTER_CONTEXTS if each < wanted]
@@ -43,7 +49,7 @@ class Search:
         best = None
         for draft in self._drafts(capacity):
             for plan in self._plans(capacity, draft):
-                if _is_whole(plan) or len(self.budget.devices) == 1 or self.wishes.gpu_layers == 0:
+                if _is_whole(plan) or self._is_cpu_only:
                     return plan
                 if not best or plan.target.placement.gpu_layers > best.target.placement.gpu_layers:
                     best = plan
@@ -75,13 +81,20 @@ class Search:
             # Latent attention needs the two alike, and so do the usual GPU kernels.
             value_type = wishes.value_type or (key_type if may_quantize_values else settings.value_type)
             settings = replace(settings, key_type=key_type, value_type=value_type)
-        if plan := self._placed(capacity, settings, draft):
+        if plan := self._for_cpu(capacity, settings, draft) or self._placed(capacity, settings, draft):
             yield plan
         if may_quantize_values and not key_type:
             halved = replace(settings, key_type="q8_0", value_type="q8_0")
             with suppress(ModelError):  # not every head's size suits Q8_0, or a GPU's flash attention
                 if plan := self._placed(capacity, halved, draft):
                     yield plan
+
+    def _for_cpu(self, capacity: int, settings: Settings, draft: Setup | None) -> Plan | None:
+        """ggml's flash attention is slow for a few rows on a CPU. Going without takes more memory."""
+        if not self._is_cpu_only or (settings.flash_attention, settings.value_type) != ("auto", "f16"):
+            return None
+        batch_size = self.wishes.batch_size or _PLAIN_ATTENTION_BATCH
+        return self._placed(capacity, replace(settings, flash_attention="off", batch_size=batch_size), draft)
 
     def _with_larger_batch(self, plan: Plan) -> Plan | None:
         target = plan.target

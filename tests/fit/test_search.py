@@ -35,7 +35,9 @@ class Sizes:
         self.measured += 1
         cache = self.cache_mib * MIB * capacity // 32768 // (1 if settings.key_type == "f16" else 2)
         fetched = self.expert_mib * MIB * bool(placement.cpu_moe)
-        compute = (settings.batch_size * MIB // 2 + fetched if count else MIB for count in placement.layers)
+        scores = 128 * capacity * (settings.flash_attention == "off")
+        busy = settings.batch_size * (MIB // 2 + scores) + fetched
+        compute = (busy if count else MIB for count in placement.layers)
         return Buffers((*[cache] * 32, 0), tuple(compute))
 
 
@@ -79,12 +81,28 @@ def test_a_dense_model_keeps_an_agents_context_on_any_card(gpus, expected):
     assert choices(search(dense(), *gpus).best()) == expected
 
 
-def test_a_cpu_with_room_takes_one_dry_run_and_the_usual_settings():
+def test_a_cpu_with_room_takes_one_dry_run():
     target = dense(trained_context=8192)
     plan = search(target, draft=draft()).best()
     assert choices(plan) == (8192, (33,), "f16")
-    assert (plan.target.settings.batch_size, plan.target.settings.flash_attention) == (512, "auto")
     assert target.measured == 1 and plan.draft
+
+
+@pytest.mark.parametrize(
+    ("gpus", "wishes", "expected"),
+    [
+        ((), {}, ("off", 256)),
+        ((24,), {"gpu_layers": 0}, ("off", 256)),
+        ((), {"batch_size": 64}, ("off", 64)),
+        ((24,), {}, ("auto", 512)),
+        ((), {"ram": 10}, ("auto", 512)),
+        ((), {"key_type": "q8_0"}, ("auto", 512)),
+        ((), {"flash_attention": "on"}, ("on", 512)),
+    ],
+)
+def test_a_cpu_goes_without_flash_attention_if_it_may_and_has_the_room(gpus, wishes, expected):
+    settings = search(dense(), *gpus, **wishes).best().target.settings
+    assert (settings.flash_attention, settings.batch_size) == expected
 
 
 def test_experts_leave_before_layers_and_then_the_micro_batch_is_large():
