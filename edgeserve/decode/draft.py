@@ -23,10 +23,20 @@ class Guess:
 class Draft:
     def __init__(self, output: Sequence[int], matcher: Matcher | None, sampler: Sampler, room: int) -> None:
         self.output = output
-        self.matcher = matcher  # stands after the last guess
         self.sampler = sampler
         self.room = room
         self.guesses: list[Guess] = []
+        self._matcher, self._accepted = matcher, 0
+
+    @property
+    def matcher(self) -> Matcher | None:
+        """It stands after the last guess. It moves only on demand, since most drafts end after one."""
+        if self._matcher:
+            for guess in self.guesses[self._accepted :]:
+                self._matcher = self._matcher if self._accepted else self._matcher.clone()
+                self._matcher.accept(guess.token)
+                self._accepted += 1
+        return self._matcher
 
     @property
     def tokens(self) -> list[int]:
@@ -36,9 +46,6 @@ class Draft:
         return self.matcher is None or bool(self.matcher.allows(np.array([guess.token]))[0])
 
     def add(self, guess: Guess) -> None:
-        if self.matcher:
-            self.matcher = self.matcher if self.guesses else self.matcher.clone()
-            self.matcher.accept(guess.token)
         self.guesses.append(guess)
         self.room -= 1
 

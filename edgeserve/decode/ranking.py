@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +14,6 @@ Scores: TypeAlias = NDArray[np.floating[Any]]
 
 _TIER_SIZES = (32, 128, 512)
 _COLUMNS = 2048
-_CLOSE_ENOUGH = 0.01  # a looser bound on the unchecked mass would often cost another tier
 
 
 class DeadEndError(Exception):
@@ -25,8 +23,6 @@ class DeadEndError(Exception):
 class Ranking:
     def __init__(self, scores: Scores, matcher: Matcher | None) -> None:
         self._scores, self._matcher = scores, matcher
-        self._checked = np.empty(0, np.intp)
-        self._weights: Scores | None = None
 
     def best(self) -> int:
         top = np.array([self._scores.argmax()])
@@ -42,23 +38,19 @@ class Ranking:
         """All legal tokens, best first, in growing groups; and with each a score that the rest are below."""
         scores, ceiling = self._scores, np.inf
         for floor in self._floors():
-            self._checked = (scores >= floor).nonzero()[0]
-            found = scores[self._checked]
-            tier = self._legal(self._checked[(found < ceiling) & (found > -np.inf)])
-            yield tier[np.argsort(-scores[tier], kind="stable")], floor
+            tokens = (scores >= floor).nonzero()[0]
+            found = scores[tokens]
+            tier = self._legal(tokens[(found < ceiling) & (found > -np.inf)])
+            yield tier[(-scores[tier]).argsort(kind="stable")], floor
             ceiling = floor
 
-    def unchecked_mass(self, floor: float, best: float, temperature: float) -> float:
-        """The most that the tokens below the last tier's `floor` weigh, if `best` weighs 1."""
-        if (bound := len(self._scores) * math.exp((floor - best) / temperature)) < _CLOSE_ENOUGH:
+    def unchecked_mass(self, floor: float, best: float, temperature: float, slack: float) -> float:
+        """At least what the tokens below `floor` weigh if `best` weighs 1, and at most `slack` more."""
+        scores = self._scores
+        if (bound := len(scores) * math.exp((floor - best) / temperature)) <= slack:
             return bound
-        if self._weights is None:
-            weights = self._weights = self._scores - np.float32(best)
-            weights[self._checked] = 0  # illegal ones may be far above `best`, and overflow
-            weights *= 1 / temperature
-            np.exp(np.maximum(weights, _lowest_exponents(len(weights)), out=weights), out=weights)
-        self._weights[self._checked] = 0
-        return float(self._weights.sum())
+        heavy = scores.compress(scores >= best + temperature * math.log(slack / len(scores)))
+        return float(np.exp((heavy[heavy < floor] - best) / temperature).sum()) + slack
 
     def _legal(self, tokens: TokenIds) -> TokenIds:
         return tokens if self._matcher is None else tokens[self._matcher.allows(tokens)]
@@ -72,12 +64,6 @@ class Ranking:
         yield from (float(bests[-size]) for size in _TIER_SIZES if size < len(bests))
         yield float(bests[0])
         yield -np.inf
-
-
-@cache
-def _lowest_exponents(size: int) -> Scores:
-    """Below these come subnormal floats, which are slow. numpy's maximum is faster with an array."""
-    return np.full(size, -80, np.float32)
 
 
 def _require_finite(best: float) -> None:

@@ -13,6 +13,7 @@ from edgeserve.decode.ranking import DeadEndError, Ranking, Scores
 _REPEAT_WINDOW = 64
 _LOWEST_TEMPERATURE = 1e-4  # below it, sampling is greedy
 _NEGLIGIBLE_MASS = 1e-4  # of the legal tokens found, for top-p
+_SLACK = 0.03  # in the bound on the unchecked mass: a tighter one costs more, and seldom changes the verdict
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Sampler:
         temperature, top_k = settings.temperature, settings.top_k
         top_p, min_p = settings.top_p, settings.min_p
         legal = np.empty(0, np.intp)
-        for tier, floor in ranking.tiers():
+        for depth, (tier, floor) in enumerate(ranking.tiers(), 1):
             legal = np.concatenate([legal, tier])[: top_k or None]
             if not len(legal):
                 continue
@@ -90,9 +91,11 @@ class Sampler:
             weights = np.exp(scaled)
             mass = weights.sum()
             exhausted = floor == -np.inf or len(legal) == top_k
-            unchecked = 0.0 if exhausted or top_p == 1 else ranking.unchecked_mass(floor, best, temperature)
-            if top_p < 1 and unchecked < _NEGLIGIBLE_MASS * mass:
-                exhausted, unchecked = True, 0.0
+            unchecked = 0.0
+            if top_p < 1 and not exhausted:
+                unchecked = ranking.unchecked_mass(floor, best, temperature, _SLACK**depth)
+                if unchecked < _NEGLIGIBLE_MASS * mass:
+                    exhausted, unchecked = True, 0.0
 
             # Top-p keeps the fewest tokens if no unchecked token is legal, and the most if all are.
             least_kept, most_kept = top_p * mass, top_p * (mass + unchecked)

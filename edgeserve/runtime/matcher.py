@@ -64,7 +64,7 @@ class GrammarMatcher:
     def clone(self) -> GrammarMatcher:
         sampler = llama.llama_sampler_clone(self._sampler)
         clone = GrammarMatcher(self._vocabulary, sampler, self._reads_text)
-        clone._unfinished, clone._was_slow = self._unfinished, self._was_slow
+        clone._unfinished, clone._cleared, clone._was_slow = self._unfinished, self._cleared, self._was_slow
         return clone
 
     def allows(self, tokens: NDArray[np.intp]) -> NDArray[np.bool_]:
