@@ -58,9 +58,10 @@ class CostCurve:
         slope = max(0.0, costs[-1] - costs[0]) / max(1, known[-1] - known[0])
         sizes = np.arange(largest + 1)
         curve: Costs = np.interp(sizes, known, costs) + slope * np.maximum(0, sizes - known[-1])
+        best_rate = min(cost / size for size, cost in zip(known, costs, strict=True))
         # Only what further rows add is in doubt, so a flat curve stays flat.
         for size in (size for size in _DIPS if size <= largest):
             evidence = self._sizes[size].evidence(self._passes) if size in self._sizes else 0
-            cost = curve[size] if evidence else min(curve[size - 1 : size + 1])
+            cost = curve[size] if evidence else min(*curve[size - 1 : size + 1], size * best_rate)
             curve[size] = cost - max(0.0, cost - costs[0]) * _DOUBT / (1 + evidence / 2)
         return curve * self._level

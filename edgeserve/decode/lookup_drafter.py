@@ -1,12 +1,14 @@
 """Guesses from the conversation itself: a model that has begun to copy usually goes on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from edgeserve.decode import fences
 from edgeserve.decode.draft import Draft, Drafter, Guess
+from edgeserve.decode.quotations import latest_message
 from edgeserve.decode.revision import Revision
 from edgeserve.decode.task import Task
 from edgeserve.decode.text_index import LONGEST_MATCH, Match, TextIndex
@@ -15,9 +17,10 @@ from edgeserve.runtime import Vocabulary
 _ESCAPES = ((b"\\", b"\\\\"), (b'"', b'\\"'), (b"\n", b"\\n"), (b"\t", b"\\t"), (b"\r", b"\\r"))
 # Text whose first special character is an escape or a closing quote is itself within a JSON string.
 _ALREADY_JSON = re.compile(rb'[^"\\\n]*(\\["\\nt]|"[,}\]])')
-_PAST_A_FENCE = re.compile(r"(?<=\n```)\s.*", re.DOTALL)  # a copy of a block ends with the block
+_BEST_ODDS = 0.985
+_ODDS_IN_DOUBT = 0.6  # for a word that the request may be about
 # In bytes matched:
-_EVEN_ODDS_AT = 10
+_EVEN_ODDS_AT = 12
 _COPYING_FROM = 16
 _REJOINED_BONUS = 24  # for a match just after a change to a copy
 _COPY_MEMORY = 64  # tokens
@@ -44,7 +47,7 @@ class LookupDrafter(Drafter):
     def begin(self, task: Task) -> None:
         self._task, self._indexed = task, 0
         self._copy: _Copy | None = None
-        self._revision = Revision()
+        self._revision = Revision(latest_message(self._vocabulary, task.prompt))
         for index in self._plain, self._escaped:
             index.replace(0, task.prompt)
 
@@ -53,28 +56,37 @@ class LookupDrafter(Drafter):
             for index in self._plain, self._escaped:
                 index.replace(len(self._task.prompt) + self._indexed, draft.output[self._indexed :])
             self._indexed = len(draft.output)
-        tail = (self._plain.tail() + self._vocabulary.spell(draft.tokens))[-LONGEST_MATCH:]
+        tail = fences.from_last((self._plain.tail() + self._vocabulary.spell(draft.tokens))[-LONGEST_MATCH:])
         in_string = draft.matcher is not None and draft.matcher.allows(self._probes).tolist() == [True, False]
         index, match = self._find_in_string(tail) if in_string else (self._plain, self._plain.find(tail))
+        if not draft.guesses and (at := fences.block_before(index)):
+            self._copy = _Copy(index, at, len(draft.output))
         rejoined = None if draft.guesses else self._rejoin(draft.output)
         if rejoined and rejoined.length + _REJOINED_BONUS > match.length:
             match, matched = rejoined, min(rejoined.length + _REJOINED_BONUS, LONGEST_MATCH)
         elif (matched := match.length) >= _COPYING_FROM and not draft.guesses:
             self._copy = _Copy(index, match.at, len(draft.output))
 
-        guesses: list[Guess] = []
-        following = _PAST_A_FENCE.sub(" ", self._revision.revise(match.following).decode(errors="ignore"))
+        following = fences.up_to_one(tail, self._revision.revise(match.following))
+        return list(self._tokenize(following, matched, in_string, after_a_change=not match.length))
+
+    def _tokenize(self, text: bytes, matched: int, in_string: bool, after_a_change: bool) -> Iterator[Guess]:
+        doubts, offset = self._revision.doubts(text), 0
         # The last token is left out: the excerpt may end in the middle of it.
-        for token in self._vocabulary.encode_continuation(following)[:-1]:
+        for token in self._vocabulary.encode_continuation(text.decode(errors="ignore"))[:-1]:
             if token in self._task.end_tokens:
-                break
-            piece = self._vocabulary.pieces[token]
-            # Going on with a word is likelier than going on after it, and punctuation is a case apart.
-            strength = "replaced" if not (match.length or guesses) else matched.bit_length()
-            kind = in_string, strength, piece[:1].isalnum(), piece[:1] == b" "
-            guesses.append(Guess(token, self.name, kind, 1 - 1 / (1 + (matched / _EVEN_ODDS_AT) ** 1.5)))
-            matched = min(matched + len(piece), LONGEST_MATCH)
-        return guesses
+                return
+            piece, length = self._vocabulary.pieces[token], min(matched + offset, LONGEST_MATCH)
+            odds = _prior(length)
+            if odds > _ODDS_IN_DOUBT and not doubts.isdisjoint(range(offset, offset + len(piece))):
+                yield Guess(token, self.name, "in doubt", _ODDS_IN_DOUBT)
+            else:
+                # Going on with a word is likelier than going on after it, and punctuation is a case apart.
+                strength = "replaced" if after_a_change and not offset else length.bit_length()
+                yield Guess(
+                    token, self.name, (in_string, strength, piece[:1].isalnum(), piece[:1] == b" "), odds
+                )
+            offset += len(piece)
 
     def _find_in_string(self, tail: bytes) -> tuple[TextIndex, Match]:
         plain, escaped = self._plain.find(tail), self._escaped.find(tail)
@@ -85,7 +97,12 @@ class LookupDrafter(Drafter):
         if not self._copy or len(output) - self._copy.start > _COPY_MEMORY:
             return None
         source, at, start = self._copy
-        return self._revision.rejoin(source, at, self._vocabulary.spell(output[start:]))
+        written = self._vocabulary.spell(output[start:])
+        return None if fences.FENCE in written else self._revision.rejoin(source, at, written)
+
+
+def _prior(matched: int) -> float:
+    return _BEST_ODDS * (1 - 1 / (1 + (matched / _EVEN_ODDS_AT) ** 2))
 
 
 def _escape(text: bytes) -> bytes:

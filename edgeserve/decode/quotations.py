@@ -12,7 +12,7 @@ _SHORTEST_MESSAGE = 16  # bytes; less between two markers is a role's name or th
 _IN_STRING = re.compile(rb'[:\[,]\s*"([^"\\]{0,48})\Z')
 _IN_RAW_STRING = re.compile(rb'(?:"|=[\w.-]+|\|sep\|)>\n?([^<>\n]{0,48})\Z')
 _IN_NUMBER = re.compile(rb"[:\[,>]\s*(-?[\d.]*)\Z")
-_NUMBER = re.compile(rb"(?<![\w^.])-?\d+(?:\.\d+)?")
+_NUMBER = re.compile(rb"(?<![\w^.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _PHRASE = re.compile(
     rb"""(?<!\w)(['"`])(?P<quoted>[^'"`\n]{1,48})\1
     | (?<![\w/.-])(?P<code>[\w/.-]*[A-Za-z][_/.@][\w/.@-]*\w)
@@ -32,8 +32,8 @@ class Hint:
 class Quotations:
     def __init__(self, vocabulary: Vocabulary, prompt: Sequence[int]) -> None:
         self._recent = vocabulary.spell(prompt[-_WINDOW:])
-        self._message = _latest_message(vocabulary, prompt[-_WINDOW:])
-        self._numbers = [(found[0], "number") for found in _NUMBER.finditer(self._message)]
+        self._message = latest_message(vocabulary, prompt)
+        self._numbers = [(found[0].replace(b",", b""), "number") for found in _NUMBER.finditer(self._message)]
         self._phrases = [
             (found[kind], kind) for found in _PHRASE.finditer(self._message) if (kind := found.lastgroup)
         ]
@@ -74,13 +74,13 @@ class Quotations:
             if found := word.search(source):
                 if value[-1:].isalnum() and not _GOES_ON.match(source, found.end()):
                     return Hint(None, ("end of word", source[found.end() :][:1] == b" "), 0.6)
-                return Hint(
-                    _after(found[0], source[found.start() :]), ("word", source is self._message), 0.85
-                )
+                byte = _after(found[0], source[found.start() :])
+                return Hint(byte, ("word", source is self._message), 0.85)
         return Hint(None, "unquoted string", 0.3)
 
 
-def _latest_message(vocabulary: Vocabulary, tokens: Sequence[int]) -> bytes:
+def latest_message(vocabulary: Vocabulary, prompt: Sequence[int]) -> bytes:
+    tokens = prompt[-_WINDOW:]
     end = len(tokens)
     for at in reversed(range(len(tokens))):
         if tokens[at] in vocabulary.control_tokens:

@@ -2,16 +2,21 @@
 
 import re
 
+from edgeserve.decode import fences
 from edgeserve.decode.text_index import LONGEST_MATCH, Match, TextIndex
 from edgeserve.decode.tokens import common_prefix
 
 _LONGEST_CHANGE = 48  # bytes
 _WORD = re.compile(rb"\w+")
 _LAST_WORD = re.compile(rb"\w*\Z")
+_NAMED = re.compile(rb"""(?<=[`'"])\w+(?=[`'"(])|\b\w*[\d_]\w*""")  # quoted, or no word of prose
+_MOST_NAMED = 8  # a message that names more is material, and no request
 
 
 class Revision:
-    def __init__(self) -> None:
+    def __init__(self, request: bytes = b"") -> None:
+        named = set(_NAMED.findall(fences.outside(request)))
+        self._named = named if len(named) <= _MOST_NAMED else set()
         self._renamed: dict[bytes, bytes] = {}
 
     def rejoin(self, index: TextIndex, at: int, written: bytes) -> Match | None:
@@ -33,6 +38,14 @@ class Revision:
             if not rest.isalnum() and (found := source.find(rest, 0, _LONGEST_CHANGE)) >= 0:
                 return Match(len(rest), source[found + len(rest) :])
         return None
+
+    def doubts(self, text: bytes) -> set[int]:
+        """The offsets of the words that the request names: a change is likeliest there."""
+        return (
+            {word.start() for word in _WORD.finditer(text) if word[0] in self._named}
+            if self._named
+            else set()
+        )
 
     def revise(self, text: bytes) -> bytes:
         """What was renamed once is likely to be renamed again."""

@@ -16,6 +16,8 @@ from edgeserve.decode import (
     Tally,
     Task,
 )
+from edgeserve.decode.draft import Draft
+from edgeserve.decode.sampling import Sampler
 from edgeserve.grammar import compile_schema
 from edgeserve.runtime import Vocabulary
 from tests.scripted import ScriptedContext, reciting
@@ -131,9 +133,36 @@ def test_a_call_that_quotes_the_question_takes_one_pass(vocabulary):
 
 
 def test_lookup_renames_a_word_that_it_has_seen_renamed(vocabulary):
-    code = "def describe(person):\n    log(person.id, 1)\n    if person: save(person)\n    return [person]\n"
-    renamed, _ = recite(
-        vocabulary, [LookupDrafter(vocabulary)], code, code.replace("person", "somebody"), times=2
+    code = (
+        "def describe_in_full(person):\n    log(person.id)\n    if person: save(person)\n    return person\n"
     )
-    copied, _ = recite(vocabulary, [LookupDrafter(vocabulary)], code, code, times=2)
+    renamed, copied = (
+        recite(vocabulary, [LookupDrafter(vocabulary)], code, text)[0]
+        for text in (code.replace("person", "somebody"), code)
+    )
     assert renamed.passes - copied.passes < 2 * len("somebody")  # of five, only the first is spelled out
+
+
+def test_lookup_copies_as_well_when_a_request_is_sent_again(vocabulary):
+    first, again = (recite(vocabulary, [LookupDrafter(vocabulary)], CODE, CODE, times=n)[0] for n in (1, 2))
+    assert again.passes <= first.passes
+
+
+def first_guesses(vocabulary, prompt, written):
+    drafter, sampling = LookupDrafter(vocabulary), Sampling(temperature=0)
+    drafter.begin(Task(vocabulary.encode(prompt), 2000, sampling, vocabulary.end_tokens))
+    draft = Draft(vocabulary.encode(written), None, Sampler(sampling, vocabulary.size), 32)
+    return vocabulary.spell(guess.token for guess in drafter.guess(draft)).decode()
+
+
+@pytest.mark.parametrize(
+    ("written", "guessed"),
+    [
+        ("Here:\n```python\n", "total = sum(prices)\n```"),
+        ("Here:\n```python\ntotal = sum(prices)\n``", "`"),
+        ("Here:\n```python\ntotal = sum(prices)\n```", ""),
+    ],
+)
+def test_a_new_code_block_is_guessed_to_be_the_last_one_and_no_more(vocabulary, written, guessed):
+    prompt = "```\nprint(1)\n```\nNow this:\n```py\ntotal = sum(prices)\n```\nTidy it up.\n"
+    assert first_guesses(vocabulary, prompt, written) == guessed

@@ -8,6 +8,7 @@ import pytest
 from edgeserve.decode import Decoder, Drafter, ModelDrafter, Sampling, Tally, Task
 from edgeserve.decode.cost_curve import CostCurve
 from edgeserve.decode.draft import Guess
+from edgeserve.decode.odds import Odds
 from edgeserve.decode.schedule import guesses_to_send
 from tests.scripted import Clock, ScriptedContext, babbling
 
@@ -134,3 +135,19 @@ def test_one_slow_pass_does_not_bury_a_cheap_batch_size():
     for _ in range(10):
         curve.record(16, 9.5)
     assert curve.seconds(16)[16] / 16 > curve.seconds(16)[4] / 4
+
+
+def test_one_dear_size_does_not_rule_out_a_larger_one_that_is_untried():
+    curve = CostCurve()
+    for size, seconds in [(1, 1.0), (8, 7.0), *[(4, 2.0)] * 20]:
+        curve.record(size, seconds)
+    assert curve.seconds(16)[16] / 16 < curve.seconds(16)[4] / 4
+
+
+def test_sure_odds_outlast_one_miss_but_not_many():
+    odds, guess = Odds(), Guess(0, "guesser", None, 0.98)
+    odds.record(guess, False)
+    assert odds.of(guess) > 0.95
+    for turn in range(100):
+        odds.record(guess, turn % 2 == 0)
+    assert odds.of(guess) < 0.6

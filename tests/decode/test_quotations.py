@@ -37,6 +37,13 @@ def test_a_value_is_completed_from_the_message(vocabulary, output, rest):
     assert completed(vocabulary, output) == rest
 
 
+@pytest.mark.parametrize(
+    ("written", "value"), [("$2,000,000.50", "2000000.50"), ("1,2345", "1"), ("3,14", "3")]
+)
+def test_a_number_is_quoted_without_its_thousands_separators(vocabulary, written, value):
+    assert completed(vocabulary, '{"a": ', f"The sum came to {written} in all.") == value
+
+
 def test_a_number_is_quoted_as_often_as_it_was_mentioned(vocabulary):
     assert completed(vocabulary, '{"a": 7, "b": ', "Add up 7, 7 and then 8.") == "7"
     assert completed(vocabulary, '{"a": 7, "b": 7, "c": ', "Add up 7, 7 and then 8.") == "8"

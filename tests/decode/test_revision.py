@@ -29,6 +29,19 @@ def test_a_copy_is_taken_up_again_after_a_change(written, expected):
     assert following(written) == expected
 
 
+@pytest.mark.parametrize(
+    ("request_text", "doubted"),
+    [
+        (b"Rename `amount`.", [b"amount", b"amount"]),
+        (b"Try 5 times, not 3.", [b"3 time"]),
+        (b"```\n" + SOURCE + b"\n```\nMake the total clearer.", []),
+        (b"1 2 3 4 5 6 7 8 9", []),
+    ],
+)
+def test_what_a_request_names_is_in_doubt(request_text, doubted):
+    assert [SOURCE[at : at + 6] for at in sorted(Revision(request_text).doubts(SOURCE))] == doubted
+
+
 def test_a_word_is_renamed_only_once_the_copy_has_gone_on_after_it():
     revision = Revision()
     following(b"for name, quant", revision)
