@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from edgeserve.decode import fences
+from edgeserve.decode.copies import Copies
 from edgeserve.decode.draft import Draft, Drafter, Guess
 from edgeserve.decode.quotations import latest_message
 from edgeserve.decode.revision import Revision
@@ -21,17 +21,7 @@ _BEST_ODDS = 0.985
 _ODDS_IN_DOUBT = 0.6  # for a word that the request may be about
 # In bytes matched:
 _EVEN_ODDS_AT = 12
-_COPYING_FROM = 16
 _REJOINED_BONUS = 24  # for a match just after a change to a copy
-_COPY_MEMORY = 64  # tokens
-
-
-class _Copy(NamedTuple):
-    """The output from token `start` on began as the text of `source` from `at` on."""
-
-    source: TextIndex
-    at: int
-    start: int
 
 
 class LookupDrafter(Drafter):
@@ -46,8 +36,8 @@ class LookupDrafter(Drafter):
 
     def begin(self, task: Task) -> None:
         self._task, self._indexed = task, 0
-        self._copy: _Copy | None = None
         self._revision = Revision(latest_message(self._vocabulary, task.prompt))
+        self._copies = Copies(self._vocabulary, self._revision)
         for index in self._plain, self._escaped:
             index.replace(0, task.prompt)
 
@@ -59,14 +49,13 @@ class LookupDrafter(Drafter):
         tail = fences.from_last((self._plain.tail() + self._vocabulary.spell(draft.tokens))[-LONGEST_MATCH:])
         in_string = draft.matcher is not None and draft.matcher.allows(self._probes).tolist() == [True, False]
         index, match = self._find_in_string(tail) if in_string else (self._plain, self._plain.find(tail))
-        if not draft.guesses and (at := fences.block_before(index)):
-            self._copy = _Copy(index, at, len(draft.output))
-        rejoined = None if draft.guesses else self._rejoin(draft.output)
+        rejoined = None if draft.guesses else self._copies.rejoin(index, draft.output)
         if rejoined and rejoined.length + _REJOINED_BONUS > match.length:
-            match, matched = rejoined, min(rejoined.length + _REJOINED_BONUS, LONGEST_MATCH)
-        elif (matched := match.length) >= _COPYING_FROM and not draft.guesses:
-            self._copy = _Copy(index, match.at, len(draft.output))
-
+            match, matched = rejoined, rejoined.length + _REJOINED_BONUS
+        else:
+            matched = match.length
+            if not draft.guesses:
+                self._copies.note(index, match, draft.output)
         following = fences.up_to_one(tail, self._revision.revise(match.following))
         return list(self._tokenize(following, matched, in_string, after_a_change=not match.length))
 
@@ -83,22 +72,14 @@ class LookupDrafter(Drafter):
             else:
                 # Going on with a word is likelier than going on after it, and punctuation is a case apart.
                 strength = "replaced" if after_a_change and not offset else length.bit_length()
-                yield Guess(
-                    token, self.name, (in_string, strength, piece[:1].isalnum(), piece[:1] == b" "), odds
-                )
+                kind = in_string, strength, piece[:1].isalnum(), piece[:1] == b" "
+                yield Guess(token, self.name, kind, odds)
             offset += len(piece)
 
     def _find_in_string(self, tail: bytes) -> tuple[TextIndex, Match]:
         plain, escaped = self._plain.find(tail), self._escaped.find(tail)
         is_plain = plain.length == escaped.length and _ALREADY_JSON.match(plain.following)
         return (self._plain, plain) if is_plain or plain.length > escaped.length else (self._escaped, escaped)
-
-    def _rejoin(self, output: Sequence[int]) -> Match | None:
-        if not self._copy or len(output) - self._copy.start > _COPY_MEMORY:
-            return None
-        source, at, start = self._copy
-        written = self._vocabulary.spell(output[start:])
-        return None if fences.FENCE in written else self._revision.rejoin(source, at, written)
 
 
 def _prior(matched: int) -> float:

@@ -133,9 +133,7 @@ def test_a_call_that_quotes_the_question_takes_one_pass(vocabulary):
 
 
 def test_lookup_renames_a_word_that_it_has_seen_renamed(vocabulary):
-    code = (
-        "def describe_in_full(person):\n    log(person.id)\n    if person: save(person)\n    return person\n"
-    )
+    code = "def describe_all(person):\n    log(person.id)\n    if person: save(person)\n    return person\n"
     renamed, copied = (
         recite(vocabulary, [LookupDrafter(vocabulary)], code, text)[0]
         for text in (code.replace("person", "somebody"), code)

@@ -19,6 +19,7 @@ def following(written, revision=None):
     ("written", "expected"),
     [
         (b"for name, quantity", b" in rows: total +="),
+        (b"for name, n in rows: total += n", b"  # at most 3 time"),
         (b"for name, amounts", b" in rows: total +="),
         (b"for name, amount, price in", b" rows: total += am"),
         (b"for name in rows", b": total += amount "),
