@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from statistics import median_low
 
 import numpy as np
-from numpy.typing import NDArray
 
 _SAMPLES = 7
 _DRIFT = 0.4  # the part of a surprise that is put down to the level
@@ -15,7 +14,8 @@ _GROWTH = 4
 _DOUBT = 0.25
 _HALF_LIFE = 1000  # passes, after which a measurement counts for half
 
-Costs = NDArray[np.float64]
+# Not an array: they are few, and a call into numpy costs more than the sums.
+Costs = list[float]
 
 
 @dataclass
@@ -56,12 +56,12 @@ class CostCurve:
         known = sorted(self._sizes)
         costs = [self._sizes[size].cost for size in known]
         slope = max(0.0, costs[-1] - costs[0]) / max(1, known[-1] - known[0])
-        sizes = np.arange(largest + 1)
-        curve: Costs = np.interp(sizes, known, costs) + slope * np.maximum(0, sizes - known[-1])
+        points = [*known, known[-1] + largest], [*costs, costs[-1] + slope * largest]
+        curve: Costs = np.interp(np.arange(largest + 1), *points).tolist()
         best_rate = min(cost / size for size, cost in zip(known, costs, strict=True))
         # Only what further rows add is in doubt, so a flat curve stays flat.
         for size in (size for size in _DIPS if size <= largest):
             evidence = self._sizes[size].evidence(self._passes) if size in self._sizes else 0
             cost = curve[size] if evidence else min(*curve[size - 1 : size + 1], size * best_rate)
             curve[size] = cost - max(0.0, cost - costs[0]) * _DOUBT / (1 + evidence / 2)
-        return curve * self._level
+        return [cost * self._level for cost in curve]

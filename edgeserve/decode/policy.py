@@ -3,9 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
-
-import numpy as np
 
 from edgeserve.decode.cost_curve import CostCurve, Costs
 from edgeserve.decode.draft import Draft, Drafter, Guess
@@ -49,11 +48,11 @@ class Policy:
             return 0, 0
         curve = self._curve.seconds(unread + draft.room)
         costs = curve[unread:]  # of a pass with no guess, with one, with two...
-        odds = self._extend(draft, costs, plain_step=float(curve[1]))
+        odds = self._extend(draft, costs, plain_step=curve[1])
 
         padding = _MOST_PADDING if self._may_pad else 0
-        rows = [0, *(n + int(costs[n : n + padding + 1].argmin()) for n in range(1, len(odds) + 1))]
-        extra = rows[guesses_to_send(odds, costs[rows])]
+        rows = [0, *(costs.index(min(costs[n : n + padding + 1]), n) for n in range(1, len(odds) + 1))]
+        extra = rows[guesses_to_send(odds, [costs[count] for count in rows])]
         return min(extra, len(odds)), extra
 
     def record_pass(self, size: int, seconds: float) -> None:
@@ -120,5 +119,5 @@ class Policy:
 
 def _price(costs: Costs, odds: float) -> float:
     """What the next guess must be worth. A step in the curve is shared with the guesses after it."""
-    sharers = (odds ** np.arange(len(costs) - 1)).cumsum()
-    return float(((costs[1:] - costs[0]) / sharers).min())
+    sharers = accumulate([odds**ahead for ahead in range(len(costs) - 1)])
+    return min([(cost - costs[0]) / share for cost, share in zip(costs[1:], sharers, strict=True)])

@@ -1,8 +1,8 @@
 """How to split a draft into passes."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from itertools import accumulate
+from operator import mul
 
 from edgeserve.decode.cost_curve import Costs
 
@@ -14,9 +14,10 @@ def guesses_to_send(odds: Sequence[float], costs: Costs) -> int:
     expected cost counts. A pass of k guesses costs `costs[k]` and also settles the token after them.
     If that one too was guessed right, the rest of the draft is still to be paid for.
     """
-    chances = np.array([*odds, 0.0])
-    remaining = np.zeros(len(chances) + 1)  # the expected cost from each guess on
+    chances = [*odds, 0.0]
+    remaining = [0.0] * (len(chances) + 1)  # the expected cost from each guess on
     for start in reversed(range(len(chances))):
-        options = costs[: len(chances) - start] + chances[start:].cumprod() * remaining[start + 1 :]
-        remaining[start] = options.min()
-    return int(options.argmin())
+        passes = zip(costs, accumulate(chances[start:], mul), remaining[start + 1 :], strict=False)
+        options = [cost + all_right * rest for cost, all_right, rest in passes]
+        remaining[start] = min(options)
+    return options.index(remaining[0])

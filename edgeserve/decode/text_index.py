@@ -7,6 +7,7 @@ from edgeserve.decode.tokens import common_prefix
 
 _KEY_LENGTHS = (48, 16, 7, 3)
 LONGEST_MATCH = 128
+_LOOKAHEAD = 10  # bytes
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class TextIndex:
         places = {self._latest.get(key, 0) for key in _keys(tail)}
         length, at = max((self._agreement(tail, at), at) for at in places)
         # A short match is soon wrong, so there is no use in tokenizing much of what follows it.
-        return Match(length, self.excerpt(at, max(24, 2 * length)) if length else b"", at)
+        return Match(length, self.excerpt(at, _LOOKAHEAD + 2 * length) if length else b"", at)
 
     def excerpt(self, at: int, length: int) -> bytes:
         return bytes(self._text[at : at + length])

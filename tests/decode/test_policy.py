@@ -2,7 +2,6 @@
 
 import zlib
 
-import numpy as np
 import pytest
 
 from edgeserve.decode import Decoder, Drafter, ModelDrafter, Sampling, Tally, Task
@@ -123,7 +122,7 @@ def test_a_draft_model_reads_a_prompt_once_going_without_has_cost_as_much(vocabu
     ],
 )
 def test_a_draft_is_split_where_that_is_cheapest(curve, odds, sent):
-    costs = np.array([CURVES[curve](size) for size in range(1, len(odds) + 2)])
+    costs = [CURVES[curve](size) for size in range(1, len(odds) + 2)]
     assert guesses_to_send(odds, costs) == sent
 
 
