@@ -38,6 +38,8 @@ class Sampler:
         self._seen: set[int] = set()
         self._offsets = np.zeros(vocabulary_size, np.float32)
         self._offsets[list(sampling.logit_bias)] = list(sampling.logit_bias.values())
+        penalties = sampling.presence_penalty, sampling.frequency_penalty, sampling.repeat_penalty
+        self._changes_logits = bool(sampling.logit_bias) or penalties != (0, 0, 1)
 
     def record(self, token: int) -> None:
         """Note that `token` is now part of the output."""
@@ -48,7 +50,7 @@ class Sampler:
     def pick(self, logits: Logits, matcher: Matcher | None, pending: Sequence[int] = ()) -> int:
         """The token after the output and the drafted tokens `pending`. Changes nothing."""
         settings = self._settings
-        scores = self._scores(logits, pending)
+        scores = self._scores(logits, pending) if self._changes_logits else logits
         if settings.temperature < _LOWEST_TEMPERATURE:
             return Ranking(scores, matcher).best()
         position = len(self._output) + len(pending)
