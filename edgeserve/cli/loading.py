@@ -51,6 +51,8 @@ def load(model: str, flags: LoadFlags) -> Loaded:
     fitted = load_fitted(*_files(model, flags), flags)
     context, speculate = fitted.target, flags.speculate is Switch.ON
     decoder = Decoder(context, _drafters(fitted) if speculate else [], cache=_prompt_cache(fitted, flags))
+    if speculate:
+        decoder.warm_up()
     draft = fitted.draft and draft_of(model, flags)
     no_draft = "none (the grammar and lookup still draft)" if speculate else "none (speculation is off)"
     return Loaded(

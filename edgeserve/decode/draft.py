@@ -53,6 +53,10 @@ class Draft:
 class Drafter(Protocol):
     name: str
 
+    def warm_up(self) -> None:
+        """Learn what is best learned before any request waits."""
+        return
+
     def begin(self, task: Task) -> None:
         """Prepare for a new output."""
 

@@ -17,6 +17,8 @@ from edgeserve.runtime import Vocabulary
 _ESCAPES = ((b"\\", b"\\\\"), (b'"', b'\\"'), (b"\n", b"\\n"), (b"\t", b"\\t"), (b"\r", b"\\r"))
 # Text whose first special character is an escape or a closing quote is itself within a JSON string.
 _ALREADY_JSON = re.compile(rb'[^"\\\n]*(\\["\\nt]|"[,}\]])')
+# Words recur in prose without being copied, so a match that is only a phrase counts for half.
+_PHRASE = re.compile(rb"[A-Za-z ,.'-]{1,63}")
 _BEST_ODDS = 0.985
 _ODDS_IN_DOUBT = 0.6  # for a word that the request may be about
 # In bytes matched:
@@ -51,21 +53,26 @@ class LookupDrafter(Drafter):
         index, match = self._find_in_string(tail) if in_string else (self._plain, self._plain.find(tail))
         rejoined = None if draft.guesses else self._copies.rejoin(index, draft.output)
         if rejoined and rejoined.length + _REJOINED_BONUS > match.length:
-            match, matched = rejoined, rejoined.length + _REJOINED_BONUS
+            match, matched, is_phrase = rejoined, rejoined.length + _REJOINED_BONUS, False
         else:
             matched = match.length
+            is_phrase = not in_string and bool(_PHRASE.fullmatch(tail[len(tail) - matched :]))
             if not draft.guesses:
                 self._copies.note(index, match, draft.output)
         following = fences.up_to_one(tail, self._revision.revise(match.following))
-        return list(self._tokenize(following, matched, in_string, after_a_change=not match.length))
+        return list(self._tokenize(following, matched, in_string, is_phrase, after_a_change=not match.length))
 
-    def _tokenize(self, text: bytes, matched: int, in_string: bool, after_a_change: bool) -> Iterator[Guess]:
+    def _tokenize(
+        self, text: bytes, matched: int, in_string: bool, is_phrase: bool, after_a_change: bool
+    ) -> Iterator[Guess]:
         doubts, offset = self._revision.doubts(text), 0
         # The last token is left out: the excerpt may end in the middle of it.
         for token in self._vocabulary.encode_continuation(text.decode(errors="ignore"))[:-1]:
             if token in self._task.end_tokens:
                 return
             piece, length = self._vocabulary.pieces[token], min(matched + offset, LONGEST_MATCH)
+            if is_phrase:
+                length //= 2
             odds = _prior(length)
             if odds > _ODDS_IN_DOUBT and not doubts.isdisjoint(range(offset, offset + len(piece))):
                 yield Guess(token, self.name, "in doubt", _ODDS_IN_DOUBT)

@@ -16,6 +16,8 @@ from edgeserve.decode.task import Task
 
 _PROGRESS_SECONDS = 2
 _IDLE_BATCH = 16
+_WARM_UP_SIZES = (1, 4, 16, 8)  # the most telling first
+_WARM_UP_SECONDS = 2
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +53,19 @@ class Decoder:
         self._cache = cache or PromptCache()
         self._memory = Memory(context)
         self._policy = Policy(drafters, may_pad=context.rewind_limit != 0)  # padding is always undone
+
+    def warm_up(self) -> None:
+        """Time a few batch sizes, so that the first answers do not pay to find out how steep the curve is.
+
+        Only for a context that holds nothing yet.
+        """
+        deadline, context = self._clock() + _WARM_UP_SECONDS, self.context
+        self._time_a_pass(1)  # it also pages the weights in, so it tells nothing
+        for size in _WARM_UP_SIZES:
+            if size <= min(context.max_outputs, context.capacity) and self._clock() < deadline:
+                self._policy.record_pass(size, self._time_a_pass(size))
+        for drafter in self._drafters:
+            drafter.warm_up()
 
     def read_prompt(self, task: Task, tally: Tally) -> None:
         """Read what is new in the prompt, but for its last token, which opens the first pass."""
@@ -128,6 +143,13 @@ class Decoder:
                 if not right:
                     break
             memory.replace(end, output[end - len(task.prompt) :])
+
+    def _time_a_pass(self, size: int) -> float:
+        started = self._clock()
+        self.context.decode(range(size), start=0, outputs=size)  # unlike tokens wake unlike experts
+        seconds = self._clock() - started
+        self.context.clear()
+        return seconds
 
     def _switch_to(self, prompt: list[int]) -> None:
         self._cache.prepare(self._memory, prompt)

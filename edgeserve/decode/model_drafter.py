@@ -36,9 +36,13 @@ class ModelDrafter(Drafter):
         self._memory = Memory(context)
         self._bridge = Bridge(target, context.vocabulary)
         self._guess_seconds = deque([1e-6], 7)  # not free, so that it is asked to get ready
-        self._seconds_a_token: float | None = None  # when catching up
+        self._seconds_a_token = 0.0  # when catching up
         self._prompt: list[int] = []
         self._forgone = 0.0  # seconds, for want of having read it
+
+    def warm_up(self) -> None:
+        self._memory.replace(0, range(min(_TRIAL_TOKENS, self._capacity)))
+        self._catch_up(cancelled=lambda: False)
 
     def begin(self, task: Task) -> None:
         prompt = self._bridge.to_draft(task.prompt)
@@ -53,9 +57,9 @@ class ModelDrafter(Drafter):
     def get_ready(self, forgone: float) -> bool:
         self._forgone += forgone
         if self._memory.unread > _SMALL_BACKLOG:
-            if self._forgone < self._memory.unread * (self._seconds_a_token or 0):
+            if self._forgone < self._memory.unread * self._seconds_a_token:
                 return False
-            self._catch_up()
+            self._catch_up(self._task.cancelled)
         self._forgone = 0.0
         return self._memory.unread <= _SMALL_BACKLOG
 
@@ -96,11 +100,10 @@ class ModelDrafter(Drafter):
             best, confidence = merged[0], confidence * odds
         return best, confidence
 
-    def _catch_up(self) -> None:
-        """The first time, it reads only enough to learn the cost of the rest."""
-        behind, started, is_trial = self._memory.unread, self._clock(), self._seconds_a_token is None
-        for _ in self._memory.catching_up(leaving=1, batch_size=_TRIAL_TOKENS if is_trial else None):
-            if is_trial or self._task.cancelled():
+    def _catch_up(self, cancelled: Callable[[], bool]) -> None:
+        behind, started = self._memory.unread, self._clock()
+        for _ in self._memory.catching_up(leaving=1):
+            if cancelled():
                 break
         self._seconds_a_token = (self._clock() - started) / max(1, behind - self._memory.unread)
 

@@ -146,11 +146,19 @@ def test_lookup_copies_as_well_when_a_request_is_sent_again(vocabulary):
     assert again.passes <= first.passes
 
 
-def first_guesses(vocabulary, prompt, written):
+def lookup(vocabulary, prompt, written):
     drafter, sampling = LookupDrafter(vocabulary), Sampling(temperature=0)
     drafter.begin(Task(vocabulary.encode(prompt), 2000, sampling, vocabulary.end_tokens))
     draft = Draft(vocabulary.encode(written), None, Sampler(sampling, vocabulary.size), 32)
-    return vocabulary.spell(guess.token for guess in drafter.guess(draft)).decode()
+    return drafter.guess(draft)
+
+
+def test_lookup_trusts_a_recurring_phrase_less_than_as_much_code(vocabulary):
+    phrase, code = (
+        lookup(vocabulary, f"1.{text} and so on and on", f"2.{text}")[0].prior
+        for text in (" the tilt of the axis", " tilt = axis[0](sun)")
+    )
+    assert phrase < 0.5 < code
 
 
 @pytest.mark.parametrize(
@@ -163,4 +171,4 @@ def first_guesses(vocabulary, prompt, written):
 )
 def test_a_new_code_block_is_guessed_to_be_the_last_one_and_no_more(vocabulary, written, guessed):
     prompt = "```\nprint(1)\n```\nNow this:\n```py\ntotal = sum(prices)\n```\nTidy it up.\n"
-    assert first_guesses(vocabulary, prompt, written) == guessed
+    assert vocabulary.spell(guess.token for guess in lookup(vocabulary, prompt, written)).decode() == guessed

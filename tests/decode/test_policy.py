@@ -82,12 +82,31 @@ def test_a_short_draft_is_padded_up_to_a_cheaper_batch(vocabulary):
     assert set(race(vocabulary, "stepped", accuracy=1, longest=2)[1]) == {4}
 
 
+def test_after_a_warm_up_the_first_answer_wastes_no_pass_on_a_steep_curve(vocabulary):
+    clock = Clock()
+    context = ScriptedContext(vocabulary, babbling(vocabulary), clock=clock, cost=lambda size: 0.02 * size)
+    decoder = Decoder(context, [Guesser(clock, accuracy=0)], clock)
+    decoder.warm_up()
+    assert (context.batches, context.held) == ([1, 1, 4, 16, 8], [])
+    tally = Tally()
+    list(decoder.generate(Task([5], 10, Sampling(), frozenset()), tally))
+    assert (tally.passes, tally.drafted.total()) == (10, 0)
+
+
+@pytest.mark.parametrize(("seconds", "batches"), [(0.7, [1, 1, 4]), (60, [1])])
+def test_a_slow_model_cuts_its_warm_up_short(vocabulary, seconds, batches):
+    context = ScriptedContext(vocabulary, babbling(vocabulary), cost=lambda size: seconds)
+    Decoder(context, [], context.clock).warm_up()
+    assert context.batches == batches
+
+
 def test_a_draft_model_does_not_read_a_long_prompt_for_a_short_answer(vocabulary):
     clock, model = Clock(), babbling(vocabulary)
     small = ScriptedContext(vocabulary, model, clock=clock, cost=lambda size: 0.05 * size)
     decoder = Decoder(
         ScriptedContext(vocabulary, model, clock=clock), [ModelDrafter(small, vocabulary, clock)], clock
     )
+    decoder.warm_up()
     task, tally = Task([5] * 3000, 10, Sampling(), frozenset()), Tally()
     decoder.read_prompt(task, tally)
     assert len(list(decoder.generate(task, tally))) == 10
@@ -100,6 +119,7 @@ def test_a_draft_model_reads_a_prompt_once_going_without_has_cost_as_much(vocabu
     decoder = Decoder(
         ScriptedContext(vocabulary, model, clock=clock), [ModelDrafter(small, vocabulary, clock)], clock
     )
+    decoder.warm_up()
 
     def guesses_kept(prompt):
         task, tally = Task(prompt, 10, Sampling(), frozenset()), Tally()
