@@ -23,6 +23,7 @@ _RACES = {
     "warm-prose": ("Prose, temperature 0.8", lambda: workloads.prose(0.8)),
     "prompts": ("Reading a cold prompt", lambda: workloads.cold_prompts(3)),
 }
+_ROUNDS = {"prose": 3, "warm-prose": 3}  # the gap there is smaller than one request's noise
 _PARTS = [*_RACES, "agent", "projection", "overhead"]
 
 
@@ -61,7 +62,7 @@ def _print_races(contestants: Contestants, parts: list[str]) -> dict[str, list[f
         title, requests = _RACES[part]
         # Drafting cannot make a peer read faster.
         entrants = dict(list(commands.items())[:3]) if part == "prompts" else commands
-        result = race(entrants, requests())
+        result = race(entrants, requests(), _ROUNDS.get(part, 1))
         speeds = (f"{median(result.speeds[name]):.1f}" if name in entrants else "" for name in commands)
         ratios[title] = result.ratios(result.best_peer)
         _row([title, *speeds, _spread(result.ratios("default")), _spread(ratios[title])])

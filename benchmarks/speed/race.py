@@ -22,17 +22,18 @@ class Result:
         return min(self.speeds.keys() - {OURS}, key=lambda peer: median(self.ratios(peer)))
 
 
-def race(commands: dict[str, list[Any]], requests: list[Request]) -> Result:
-    """Servers start afresh, so whatever ours must learn about the job, it learns on the clock."""
-    with ExitStack() as stack:
-        servers = {name: stack.enter_context(started(command)) for name, command in commands.items()}
-        speeds: dict[str, list[float]] = {name: [] for name in servers}
-        order = list(servers)
-        for request in requests:
-            for name in order:
-                with servers[name].awake():
-                    speeds[name].append(_speed(servers[name], request))
-            order = [*order[1:], order[0]]
+def race(commands: dict[str, list[Any]], requests: list[Request], rounds: int) -> Result:
+    """Servers start afresh each round, so whatever ours must learn about the job, it learns on the clock."""
+    speeds: dict[str, list[float]] = {name: [] for name in commands}
+    order = list(commands)
+    for _ in range(rounds):
+        with ExitStack() as stack:
+            servers = {name: stack.enter_context(started(command)) for name, command in commands.items()}
+            for request in requests:
+                for name in order:
+                    with servers[name].awake():
+                        speeds[name].append(_speed(servers[name], request))
+                order = [*order[1:], order[0]]
     return Result(speeds)
 
 
