@@ -9,7 +9,7 @@ import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from threading import get_ident
 
 
 class _Clock:
@@ -18,28 +18,33 @@ class _Clock:
         self.deadline = time.thread_time() + seconds
 
 
-_clock: ContextVar[_Clock | None] = ContextVar("clock", default=None)
+# By thread. Not a ContextVar: Python 3.11 crashes if the collector's callback reads one that is being reset.
+_clocks: dict[int, _Clock] = {}
 
 
 @contextmanager
 def limited_to(seconds: float) -> Iterator[None]:
-    token = _clock.set(_Clock(seconds))
+    thread = get_ident()
+    outer, _clocks[thread] = _clocks.get(thread), _Clock(seconds)
     try:
         yield
     finally:
-        _clock.reset(token)
+        if outer:
+            _clocks[thread] = outer
+        else:
+            del _clocks[thread]
 
 
 def check() -> None:
     """Raises TimeoutError once the time is spent."""
-    clock = _clock.get()
+    clock = _clocks.get(get_ident())
     if clock and time.monotonic() > clock.not_before and time.thread_time() > clock.deadline:
         raise TimeoutError
 
 
 def _pause_for_collector(phase: str, _: dict[str, int]) -> None:
     """A collection takes as long as the whole heap is large, which is not the job's doing."""
-    if clock := _clock.get():
+    if clock := _clocks.get(get_ident()):
         clock.deadline += time.thread_time() if phase == "stop" else -time.thread_time()
 
 

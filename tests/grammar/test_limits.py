@@ -1,5 +1,7 @@
 """Schemas built to explode end in a grammar that the engine takes, or in a refusal."""
 
+import gc
+
 import pytest
 
 from edgeserve.grammar import SchemaError, budget, compile_schema, compiler, final_check
@@ -89,3 +91,16 @@ def test_running_out_of_time_is_a_refusal(monkeypatch):
 def test_the_final_check_gives_up_rather_than_hang(monkeypatch, schema, value):
     monkeypatch.setattr(final_check, "_SECONDS", 0.1)
     assert compile_schema(schema).violations(value)
+
+
+def test_a_collection_just_as_a_limit_ends_does_not_bring_it_back():
+    usual = gc.get_threshold()
+    try:
+        for allocations in range(1, 40):
+            with budget.limited_to(0):
+                gc.collect(0)
+                gc.set_threshold(allocations)
+                _kept = [[] for _ in range(20)]
+            budget.check()  # a limit of no time would raise
+    finally:
+        gc.set_threshold(*usual)
