@@ -41,7 +41,8 @@ class Search:
         shorter = [] if self.wishes.capacity else [each for each in _SHORTER_CONTEXTS if each < wanted]
         for capacity in (wanted, *shorter):
             if plan := self._best_at(capacity):
-                return self._with_larger_batch(plan) or self._with_longer_context(plan) or plan
+                improvements = self._with_larger_batch, self._with_longer_context, self._without_gpus
+                return next(filter(None, (improve(plan) for improve in improvements)), plan)
         return None
 
     def _best_at(self, capacity: int) -> Plan | None:
@@ -124,6 +125,14 @@ class Search:
             for draft in search._drafts(capacity)
         )
         return next(filter(None, plans), None)
+
+    def _without_gpus(self, plan: Plan) -> Plan | None:
+        """Where no layer fits on them, the CPU is on its own after all."""
+        target = plan.target
+        if self._is_cpu_only or target.placement.gpu_layers:
+            return None
+        search = replace(self, wishes=replace(self.wishes, gpu_layers=0))
+        return search._for_cpu(target.capacity, target.settings, plan.draft)
 
     def _placed(self, capacity: int, settings: Settings, draft: Setup | None) -> Plan | None:
         budget = self.budget.less(draft.totals) if draft else self.budget
