@@ -60,7 +60,6 @@ class Decoder:
         Only for a context that holds nothing yet.
         """
         deadline, context = self._clock() + _WARM_UP_SECONDS, self.context
-        self._time_a_pass(1)  # it also pages the weights in, so it tells nothing
         for size in _WARM_UP_SIZES:
             if size <= min(context.max_outputs, context.capacity) and self._clock() < deadline:
                 self._policy.record_pass(size, self._time_a_pass(size))

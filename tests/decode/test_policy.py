@@ -87,13 +87,13 @@ def test_after_a_warm_up_the_first_answer_wastes_no_pass_on_a_steep_curve(vocabu
     context = ScriptedContext(vocabulary, babbling(vocabulary), clock=clock, cost=lambda size: 0.02 * size)
     decoder = Decoder(context, [Guesser(clock, accuracy=0)], clock)
     decoder.warm_up()
-    assert (context.batches, context.held) == ([1, 1, 4, 16, 8], [])
+    assert (context.batches, context.held) == ([1, 4, 16, 8], [])
     tally = Tally()
     list(decoder.generate(Task([5], 10, Sampling(), frozenset()), tally))
     assert (tally.passes, tally.drafted.total()) == (10, 0)
 
 
-@pytest.mark.parametrize(("seconds", "batches"), [(0.7, [1, 1, 4]), (60, [1])])
+@pytest.mark.parametrize(("seconds", "batches"), [(0.7, [1, 4, 16]), (60, [1])])
 def test_a_slow_model_cuts_its_warm_up_short(vocabulary, seconds, batches):
     context = ScriptedContext(vocabulary, babbling(vocabulary), cost=lambda size: seconds)
     Decoder(context, [], context.clock).warm_up()
