@@ -36,6 +36,7 @@ class CostCurve:
         self._sizes: dict[int, _Size] = {}
         self._level = 1.0
         self._passes = 0
+        self._latest: deque[int] = deque(maxlen=_SAMPLES)  # sizes
 
     @property
     def reach(self) -> int:
@@ -47,8 +48,11 @@ class CostCurve:
         if expected := known.cost * self._level:
             self._level *= min(2.0, max(0.5, seconds / expected)) ** _DRIFT
         self._passes += 1
-        known.samples.append(seconds / self._level)
-        known.cost = median_low(known.samples)
+        # A run of one size shows only the level. Taken for shape, its noise would add up against the others.
+        if self._latest.count(size) < _SAMPLES:
+            known.samples.append(seconds / self._level)
+            known.cost = median_low(known.samples)
+        self._latest.append(size)
         known.count, known.last_seen = known.evidence(self._passes) + 1, self._passes
 
     def seconds(self, largest: int) -> Costs:

@@ -1,5 +1,6 @@
 """The policy, against machines whose passes cost what we say."""
 
+import random
 import zlib
 
 import pytest
@@ -154,6 +155,17 @@ def test_one_slow_pass_does_not_bury_a_cheap_batch_size():
     for _ in range(10):
         curve.record(16, 9.5)
     assert curve.seconds(16)[16] / 16 > curve.seconds(16)[4] / 4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_run_of_noisy_plain_steps_leaves_the_shape_of_the_curve_alone(seed):
+    curve, rng = CostCurve(), random.Random(seed)
+    for size, seconds in [(1, 1.0), (16, 8.0)] * 10:
+        curve.record(size, seconds)
+    for step in range(1, 1000):
+        curve.record(1, rng.uniform(0.9, 1.1) * (1 if step % 10 else 1.6))
+    costs = curve.seconds(16)
+    assert costs[16] / costs[1] == pytest.approx(8, rel=0.15)
 
 
 def test_one_dear_size_does_not_rule_out_a_larger_one_that_is_untried():
