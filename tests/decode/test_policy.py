@@ -157,13 +157,14 @@ def test_one_slow_pass_does_not_bury_a_cheap_batch_size():
     assert curve.seconds(16)[16] / 16 > curve.seconds(16)[4] / 4
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_long_run_of_noisy_plain_steps_leaves_the_shape_of_the_curve_alone(seed):
-    curve, rng = CostCurve(), random.Random(seed)
+@pytest.mark.parametrize("short_drafts", [0, 0.05, 0.2])
+def test_noisy_plain_steps_leave_the_shape_of_the_curve_alone(short_drafts):
+    curve, rng = CostCurve(), random.Random(0)
     for size, seconds in [(1, 1.0), (16, 8.0)] * 10:
         curve.record(size, seconds)
     for step in range(1, 1000):
-        curve.record(1, rng.uniform(0.9, 1.1) * (1 if step % 10 else 1.6))
+        size, seconds = (4, 3.0) if rng.random() < short_drafts else (1, 1.0)
+        curve.record(size, rng.uniform(0.9, 1.1) * (seconds + (0 if step % 10 else 0.6)))
     costs = curve.seconds(16)
     assert costs[16] / costs[1] == pytest.approx(8, rel=0.15)
 
