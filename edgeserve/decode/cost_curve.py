@@ -48,9 +48,9 @@ class CostCurve:
         if expected := known.cost * self._level:
             self._level *= min(2.0, max(0.5, seconds / expected)) ** _DRIFT
         self._passes += 1
-        # The plain step is the unit, and a run of any one size shows only the level. Taken for shape, their
-        # noise would add up against the sizes that are not being tried.
-        if not known.samples or (size > 1 and self._latest.count(size) < _SAMPLES):
+        # Once known, the plain step is the unit, and a run of one size shows only the level. Taken for shape,
+        # their noise would add up against the sizes that are not being tried.
+        if len(known.samples) < _SAMPLES or (size > 1 and self._latest.count(size) < _SAMPLES):
             known.samples.append(seconds / self._level)
             known.cost = median_low(known.samples)
         self._latest.append(size)
