@@ -21,8 +21,8 @@ class DeadEndError(Exception):
 
 
 class Ranking:
-    def __init__(self, scores: Scores, matcher: Matcher | None) -> None:
-        self._scores, self._matcher = scores, matcher
+    def __init__(self, scores: Scores, matcher: Matcher | None, is_banned: NDArray[np.bool_]) -> None:
+        self._scores, self._matcher, self._is_banned = scores, matcher, is_banned
 
     def best(self) -> int:
         top = np.array([self._scores.argmax()])
@@ -53,6 +53,7 @@ class Ranking:
         return float(np.exp((heavy[heavy < floor] - best) / temperature).sum()) + slack
 
     def _legal(self, tokens: TokenIds) -> TokenIds:
+        tokens = tokens[~self._is_banned[tokens]]
         return tokens if self._matcher is None else tokens[self._matcher.allows(tokens)]
 
     def _floors(self) -> Iterator[float]:

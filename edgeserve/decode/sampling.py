@@ -39,7 +39,9 @@ class Sampler:
         self._offsets = np.zeros(vocabulary_size, np.float32)
         self._offsets[list(sampling.logit_bias)] = list(sampling.logit_bias.values())
         penalties = sampling.presence_penalty, sampling.frequency_penalty, sampling.repeat_penalty
-        self._changes_logits = bool(sampling.logit_bias) or penalties != (0, 0, 1)
+        # Nearly every request bans a few markers. Ranking skips them, which spares a copy of the logits.
+        self._is_banned = self._offsets == -np.inf
+        self._changes_logits = bool(self._offsets[~self._is_banned].any()) or penalties != (0, 0, 1)
 
     def record(self, token: int) -> None:
         """Note that `token` is now part of the output."""
@@ -52,7 +54,7 @@ class Sampler:
         settings = self._settings
         scores = self._scores(logits, pending) if self._changes_logits else logits
         if settings.temperature < _LOWEST_TEMPERATURE:
-            return Ranking(scores, matcher).best()
+            return Ranking(scores, matcher, self._is_banned).best()
         position = len(self._output) + len(pending)
         if settings.top_k or settings.top_p < 1 or settings.min_p:
             return self._pick_truncated(scores, matcher, position)
@@ -71,16 +73,17 @@ class Sampler:
         return scores
 
     def _pick_whole(self, scores: Scores, matcher: Matcher | None, position: int) -> int:
-        best, temperature = scores[Ranking(scores, matcher).best()], self._settings.temperature
+        temperature = self._settings.temperature
+        best = scores[Ranking(scores, matcher, self._is_banned).best()]
         within_reach = np.flatnonzero(scores >= best - noise.SPAN * temperature)
         noisy = np.full(len(scores), -np.inf)
         noisy[within_reach] = (scores[within_reach] - best) / temperature
         noisy[within_reach] += noise.gumbel(self._settings.seed, position, within_reach)
-        return Ranking(noisy, matcher).best()
+        return Ranking(noisy, matcher, self._is_banned).best()
 
     def _pick_truncated(self, scores: Scores, matcher: Matcher | None, position: int) -> int:
         """Widen the set of checked tokens until the unchecked ones cannot change the pick."""
-        settings, ranking = self._settings, Ranking(scores, matcher)
+        settings, ranking = self._settings, Ranking(scores, matcher, self._is_banned)
         temperature, top_k = settings.temperature, settings.top_k
         top_p, min_p = settings.top_p, settings.min_p
         legal = np.empty(0, np.intp)

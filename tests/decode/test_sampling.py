@@ -54,6 +54,17 @@ def test_the_lazy_check_picks_what_a_whole_mask_would(settings, legal_share):
         assert pick(logits, Mask(legal), seed=seed, **settings) == expected
 
 
+@pytest.mark.parametrize("settings", [{"temperature": 0}, *SETTINGS], ids=str)
+@pytest.mark.parametrize("bias", [{}, {0: 2.0}], ids=str)
+def test_a_ban_picks_what_a_mask_would(settings, bias):
+    for seed in range(10):
+        logits = np.random.default_rng(seed).normal(0, 4, 20_000)
+        legal = logits < np.sort(logits)[-50]
+        bans = dict.fromkeys(np.flatnonzero(~legal).tolist(), -np.inf)
+        expected = pick(logits, Mask(legal), seed=seed, logit_bias=bias, **settings)
+        assert pick(logits, seed=seed, logit_bias=bias | bans, **settings) == expected
+
+
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
 def test_frequencies_match_the_masked_distribution(settings):
     random = np.random.default_rng(1)
