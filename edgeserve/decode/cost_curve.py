@@ -1,13 +1,14 @@
 """What a pass costs on this machine, by batch size."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median_low
 
 import numpy as np
 
 _SAMPLES = 7
-_DRIFT = 0.4  # the part of a surprise that is put down to the level
+_RECENT_PASSES = 5
 _DIPS = (4, 8, 16, 32)  # CPU kernels take 4 or 16 rows at once, so the curve may dip at these
 _GROWTH = 4
 # A size that may be a dip must look cheap until it is well known, or one slow pass would bury it.
@@ -21,7 +22,7 @@ Costs = list[float]
 @dataclass
 class _Size:
     samples: deque[float] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
-    cost: float = 0.0
+    cost: float = 1.0
     count: float = 0.0
     last_seen: int = 0
 
@@ -30,13 +31,16 @@ class _Size:
 
 
 class CostCurve:
-    """A shape, learned size by size, times a level that follows context length and machine load."""
+    """A shape, learned size by size, times a level that follows context length and machine load.
+
+    The shape's unit is the first size timed, as a rule the plain step. Both are medians, as a stall can
+    make any one pass take twice as long.
+    """
 
     def __init__(self) -> None:
         self._sizes: dict[int, _Size] = {}
-        self._level = 1.0
         self._passes = 0
-        self._latest: deque[int] = deque(maxlen=_SAMPLES)  # sizes
+        self._recent: deque[tuple[int, float]] = deque(maxlen=_RECENT_PASSES)  # size, seconds
 
     @property
     def reach(self) -> int:
@@ -45,15 +49,13 @@ class CostCurve:
 
     def record(self, size: int, seconds: float) -> None:
         known = self._sizes.setdefault(size, _Size())
-        if expected := known.cost * self._level:
-            self._level *= min(2.0, max(0.5, seconds / expected)) ** _DRIFT
-        self._passes += 1
-        # Once known, the plain step is the unit, and a run of one size shows only the level. Taken for shape,
-        # their noise would add up against the sizes that are not being tried.
-        if len(known.samples) < _SAMPLES or (size > 1 and self._latest.count(size) < _SAMPLES):
-            known.samples.append(seconds / self._level)
+        # Only passes of other sizes tell a dear size from a slow moment.
+        others = [each for each in self._recent if each[0] != size]
+        if others and size != next(iter(self._sizes)):
+            known.samples.append(seconds / self._level(others))
             known.cost = median_low(known.samples)
-        self._latest.append(size)
+        self._recent.append((size, seconds))
+        self._passes += 1
         known.count, known.last_seen = known.evidence(self._passes) + 1, self._passes
 
     def seconds(self, largest: int) -> Costs:
@@ -69,4 +71,9 @@ class CostCurve:
             evidence = self._sizes[size].evidence(self._passes) if size in self._sizes else 0
             cost = curve[size] if evidence else min(*curve[size - 1 : size + 1], size * best_rate)
             curve[size] = cost - max(0.0, cost - costs[0]) * _DOUBT / (1 + evidence / 2)
-        return [cost * self._level for cost in curve]
+        level = self._level(self._recent)
+        return [cost * level for cost in curve]
+
+    def _level(self, passes: Iterable[tuple[int, float]]) -> float:
+        """The seconds that the unit would have taken."""
+        return median_low([seconds / self._sizes[size].cost for size, seconds in passes])

@@ -16,7 +16,7 @@ from edgeserve.decode.task import Task
 
 _PROGRESS_SECONDS = 2
 _IDLE_BATCH = 16
-_WARM_UP_SIZES = (1, 4, 16, 8)  # the most telling first
+_WARM_UP_SIZES = (1, 1, 1, 4, 16, 8)  # the unit of the others, and then the most telling first
 _WARM_UP_SECONDS = 2
 _log = logging.getLogger(__name__)
 

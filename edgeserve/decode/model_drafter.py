@@ -43,6 +43,9 @@ class ModelDrafter(Drafter):
     def warm_up(self) -> None:
         self._memory.replace(0, range(min(_TRIAL_TOKENS, self._capacity)))
         self._catch_up(cancelled=lambda: False)
+        started = self._clock()
+        self._memory.logits(1)
+        self._guess_seconds[0] += self._clock() - started
 
     def begin(self, task: Task) -> None:
         prompt = self._bridge.to_draft(task.prompt)

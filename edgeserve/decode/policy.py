@@ -13,6 +13,7 @@ from edgeserve.decode.schedule import guesses_to_send
 
 _SURE = 0.85  # odds at which no second opinion is sought
 _EXPLORATION = 0.005  # the share of time spent on a drafter that does not seem to pay
+_CHECKING = 0.01  # and on plain steps: a long run of drafts cannot show that it is slower than they
 _UNTRIED_ODDS = 0.75  # of a drafter that has yet to guess
 _RECENT_GUESSES = 32
 _RECENT_PASSES = 24
@@ -36,7 +37,7 @@ class Policy:
         self._curve = CostCurve()
         self._guesses: dict[str, deque[Guess]] = defaultdict(lambda: deque(maxlen=_RECENT_GUESSES))
         self._passes: deque[tuple[float, int]] = deque(maxlen=_RECENT_PASSES)  # seconds, tokens won
-        self._exploration_budget = 0.0
+        self._exploration_budget = self._checking_budget = 0.0
 
     def fill(self, draft: Draft, unread: int) -> tuple[int, int]:
         """Chain the drafters onto `draft`. Returns how many guesses to verify, and how many rows to add.
@@ -52,13 +53,14 @@ class Policy:
 
         padding = _MOST_PADDING if self._may_pad else 0
         rows = [0, *(costs.index(min(costs[n : n + padding + 1]), n) for n in range(1, len(odds) + 1))]
-        extra = rows[guesses_to_send(odds, [costs[count] for count in rows])]
+        extra = rows[guesses_to_send(odds, [costs[count] for count in rows], self._checking_budget)]
         return min(extra, len(odds)), extra
 
     def record_pass(self, size: int, seconds: float) -> None:
         self._curve.record(size, seconds)
         self._passes.append((seconds, 1))
         self._exploration_budget += _EXPLORATION * seconds
+        self._checking_budget = self._checking_budget + _CHECKING * seconds if size > 1 else 0.0
 
     def record_kept(self) -> None:
         """The last pass won one more token."""

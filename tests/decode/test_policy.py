@@ -80,7 +80,40 @@ def test_batches_land_on_the_steps_of_the_curve(vocabulary):
 
 
 def test_a_short_draft_is_padded_up_to_a_cheaper_batch(vocabulary):
-    assert set(race(vocabulary, "stepped", accuracy=1, longest=2)[1]) == {4}
+    sizes = race(vocabulary, "stepped", accuracy=1, longest=2)[1]
+    assert set(sizes) == {1, 4} and sizes.count(1) < 0.05 * len(sizes)
+
+
+def on_a_shared_host(curve, seed):
+    """A cost that jitters, stalls, and changes with the neighbours' load. Its first pass is slow."""
+    rng, load, stall = random.Random(seed), 1.0, 0.6
+
+    def cost(size):
+        nonlocal load, stall
+        seconds = load * CURVES[curve](size) * rng.uniform(0.93, 1.07) + stall
+        load = rng.uniform(1, 1.5) if rng.random() < 0.02 else load
+        stall = 0.6 if rng.random() < 0.1 else 0
+        return 0.05 * seconds
+
+    return cost
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("curve", "least_gain"), [("steep", 1.05), ("stepped", 2.2)])
+def test_noise_neither_tempts_the_policy_on_prose_nor_puts_it_off_copies(vocabulary, curve, least_gain, seed):
+    logits = [token == 1 for token in range(vocabulary.size)]
+    context = ScriptedContext(vocabulary, lambda tokens: logits, cost=on_a_shared_host(curve, seed))
+    drafter = Guesser(context.clock, accuracy=0)
+    decoder = Decoder(context, [drafter], context.clock)
+    decoder.warm_up()
+
+    def gain(accuracy):
+        drafter.accuracy, context.batches = accuracy, []
+        list(decoder.generate(Task([5], LENGTH, Sampling(temperature=0), frozenset()), Tally()))
+        return LENGTH / sum(map(CURVES[curve], context.batches))
+
+    assert gain(accuracy=0.35) > 0.97
+    assert gain(accuracy=0.98) > least_gain
 
 
 def test_after_a_warm_up_the_first_answer_wastes_no_pass_on_a_steep_curve(vocabulary):
@@ -88,13 +121,13 @@ def test_after_a_warm_up_the_first_answer_wastes_no_pass_on_a_steep_curve(vocabu
     context = ScriptedContext(vocabulary, babbling(vocabulary), clock=clock, cost=lambda size: 0.02 * size)
     decoder = Decoder(context, [Guesser(clock, accuracy=0)], clock)
     decoder.warm_up()
-    assert (context.batches, context.held) == ([1, 4, 16, 8], [])
+    assert (context.batches, context.held) == ([1, 1, 1, 4, 16, 8], [])
     tally = Tally()
     list(decoder.generate(Task([5], 10, Sampling(), frozenset()), tally))
     assert (tally.passes, tally.drafted.total()) == (10, 0)
 
 
-@pytest.mark.parametrize(("seconds", "batches"), [(0.7, [1, 4, 16]), (60, [1])])
+@pytest.mark.parametrize(("seconds", "batches"), [(0.45, [1, 1, 1, 4, 16]), (60, [1])])
 def test_a_slow_model_cuts_its_warm_up_short(vocabulary, seconds, batches):
     context = ScriptedContext(vocabulary, babbling(vocabulary), cost=lambda size: seconds)
     Decoder(context, [], context.clock).warm_up()
@@ -145,6 +178,11 @@ def test_a_draft_model_reads_a_prompt_once_going_without_has_cost_as_much(vocabu
 def test_a_draft_is_split_where_that_is_cheapest(curve, odds, sent):
     costs = [CURVES[curve](size) for size in range(1, len(odds) + 2)]
     assert guesses_to_send(odds, costs) == sent
+
+
+def test_a_plain_step_is_taken_now_and_then_where_it_loses_little():
+    odds, costs = [0.5], [1.0, 1.4]  # two plain steps would cost 1.5 on average
+    assert [guesses_to_send(odds, costs, bonus) for bonus in (0, 0.05, 0.15)] == [1, 1, 0]
 
 
 def test_one_slow_pass_does_not_bury_a_cheap_batch_size():
