@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,19 @@ _ODDS_IN_DOUBT = 0.6  # for a word that the request may be about
 # In bytes matched:
 _EVEN_ODDS_AT = 12
 _REJOINED_BONUS = 24  # for a match just after a change to a copy
+
+
+class _Grounds(NamedTuple):
+    """Why an excerpt may come next."""
+
+    matched: int  # bytes
+    in_string: bool
+    is_phrase: bool
+    after_a_change: bool
+
+    def length_after(self, offset: int) -> int:
+        """What the match counts for once `offset` more bytes have proved right."""
+        return min(self.matched + offset, LONGEST_MATCH) // (2 if self.is_phrase else 1)
 
 
 class LookupDrafter(Drafter):
@@ -53,33 +67,31 @@ class LookupDrafter(Drafter):
         index, match = self._find_in_string(tail) if in_string else (self._plain, self._plain.find(tail))
         rejoined = None if draft.guesses else self._copies.rejoin(index, draft.output)
         if rejoined and rejoined.length + _REJOINED_BONUS > match.length:
-            match, matched, is_phrase = rejoined, rejoined.length + _REJOINED_BONUS, False
+            match, matched = rejoined, rejoined.length + _REJOINED_BONUS
         else:
             matched = match.length
-            is_phrase = not in_string and bool(_PHRASE.fullmatch(tail[len(tail) - matched :]))
             if not draft.guesses:
                 self._copies.note(index, match, draft.output)
+        if not match.following:
+            return ()
+        is_phrase = not in_string and bool(_PHRASE.fullmatch(tail[-matched:]))
         following = fences.up_to_one(tail, self._revision.revise(match.following))
-        return list(self._tokenize(following, matched, in_string, is_phrase, after_a_change=not match.length))
+        return list(self._tokenize(following, _Grounds(matched, in_string, is_phrase, not match.length)))
 
-    def _tokenize(
-        self, text: bytes, matched: int, in_string: bool, is_phrase: bool, after_a_change: bool
-    ) -> Iterator[Guess]:
+    def _tokenize(self, text: bytes, grounds: _Grounds) -> Iterator[Guess]:
         doubts, offset = self._revision.doubts(text), 0
         # The last token is left out: the excerpt may end in the middle of it.
         for token in self._vocabulary.encode_continuation(text.decode(errors="ignore"))[:-1]:
             if token in self._task.end_tokens:
                 return
-            piece, length = self._vocabulary.pieces[token], min(matched + offset, LONGEST_MATCH)
-            if is_phrase:
-                length //= 2
+            piece, length = self._vocabulary.pieces[token], grounds.length_after(offset)
             odds = _prior(length)
             if odds > _ODDS_IN_DOUBT and not doubts.isdisjoint(range(offset, offset + len(piece))):
                 yield Guess(token, self.name, "in doubt", _ODDS_IN_DOUBT)
             else:
                 # Going on with a word is likelier than going on after it, and punctuation is a case apart.
-                strength = "replaced" if after_a_change and not offset else length.bit_length()
-                kind = in_string, strength, piece[:1].isalnum(), piece[:1] == b" "
+                strength = "replaced" if grounds.after_a_change and not offset else length.bit_length()
+                kind = grounds.in_string, strength, piece[:1].isalnum(), piece[:1] == b" "
                 yield Guess(token, self.name, kind, odds)
             offset += len(piece)
 

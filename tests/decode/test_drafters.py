@@ -161,6 +161,20 @@ def test_lookup_trusts_a_recurring_phrase_less_than_as_much_code(vocabulary):
     assert phrase < 0.5 < code
 
 
+def test_lookup_rejoins_a_recurring_phrase_less_readily_than_code(vocabulary):
+    def prior_after_a_change(copied, change):
+        drafter, sampling = LookupDrafter(vocabulary), Sampling(temperature=0)
+        prompt, output = f"1.{copied}old and so on and on", vocabulary.encode(f"2.{copied}{change}")
+        drafter.begin(Task(vocabulary.encode(prompt), 2000, sampling, vocabulary.end_tokens))
+        for length in range(len(output) + 1):
+            guesses = drafter.guess(Draft(output[:length], None, Sampler(sampling, vocabulary.size), 32))
+        assert vocabulary.spell(guess.token for guess in guesses).startswith(b" and so")
+        return guesses[0].prior
+
+    phrase, code = " for this you might need an ", " for x in range(need[0]): y "
+    assert prior_after_a_change(phrase, "other") < 0.5 < prior_after_a_change(code, "other")
+
+
 @pytest.mark.parametrize(
     ("written", "guessed"),
     [
