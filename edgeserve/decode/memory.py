@@ -96,7 +96,10 @@ class Memory:
             self._forget()
 
     def _read_batch(self, leaving: int, size: int | None = None) -> None:
-        self._read(min(self.unread - leaving, size or self._context.batch_size), outputs=0)
+        """End on a round position if that adds no batch: llama.cpp attends up to the next one anyway."""
+        left, size = self.unread - leaving, size or self._context.batch_size
+        to_round_position, remainder = size - self._valid % size, (left - 1) % size + 1
+        self._read(min(left, max(to_round_position, remainder)), outputs=0)
 
     def _read(self, count: int, outputs: int) -> Logits:
         start = self._valid

@@ -108,6 +108,14 @@ def test_a_failed_pass_does_not_spoil_the_next_request(vocabulary):
     assert generate(decoder, task)[0] == generate(drafting_decoder(vocabulary, "none"), task)[0]
 
 
+@pytest.mark.parametrize(("unread", "batches"), [(150, [61, 64, 25]), (128, [64, 64]), (63, [63])])
+def test_batches_end_on_round_positions_unless_that_takes_one_more(vocabulary, unread, batches):
+    decoder, prompt = drafting_decoder(vocabulary, "none"), (PROMPT * 2)[: 3 + unread + 1]
+    decoder.read_ahead(prompt[:3], lambda: False)
+    decoder.read_prompt(task_for(vocabulary, prompt=prompt), Tally())
+    assert decoder.context.batches == [3, *batches]
+
+
 def test_cancelling_stops_within_a_batch_and_keeps_what_was_read(vocabulary):
     decoder, prompt = drafting_decoder(vocabulary, "none"), PROMPT * 5
     task = Task(
