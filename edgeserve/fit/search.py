@@ -41,8 +41,8 @@ class Search:
         shorter = [] if self.wishes.capacity else [each for each in _SHORTER_CONTEXTS if each < wanted]
         for capacity in (wanted, *shorter):
             if plan := self._best_at(capacity):
-                improvements = self._with_larger_batch, self._with_longer_context, self._without_gpus
-                return next(filter(None, (improve(plan) for improve in improvements)), plan)
+                roomier = self._with_larger_batch(plan) or self._with_longer_context(plan)
+                return roomier or self._without_gpus(plan) or plan
         return None
 
     def _best_at(self, capacity: int) -> Plan | None:
