@@ -1,9 +1,19 @@
+import os
 from pathlib import Path
 
 import pytest
 
 from edgeserve.runtime import Vocabulary
 from tests.vocabularies import write_vocabulary
+
+
+def pytest_configure(config):
+    """Give each parallel worker cores of its own, since llama.cpp's threads spin while they wait."""
+    worker = getattr(config, "workerinput", None)
+    if worker and hasattr(os, "sched_setaffinity"):
+        cpus = sorted(os.sched_getaffinity(0))
+        first = int(worker["workerid"].removeprefix("gw")) % len(cpus)
+        os.sched_setaffinity(0, cpus[first :: worker["workercount"]])
 
 
 @pytest.fixture(scope="session")
