@@ -42,6 +42,8 @@ class Message:
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     call_id: str = ""  # of the call that a tool message answers
+    #: Those of the conversation's tools that this system message declared.
+    tools: tuple["Tool", ...] = ()
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,9 @@ class Guard:
 
     def _message(self, message: Message) -> Message:
         calls = tuple(map(self._call, message.calls))
-        return replace(
-            message, content=self._text(message.content), reasoning=self._text(message.reasoning), calls=calls
-        )
+        content, reasoning = self._text(message.content), self._text(message.reasoning)
+        tools = tuple(map(self._tool, message.tools))
+        return replace(message, content=content, reasoning=reasoning, calls=calls, tools=tools)
 
     def _call(self, call: Call) -> Call:
         arguments = self._text(call.arguments)

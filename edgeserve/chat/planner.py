@@ -8,7 +8,7 @@ from edgeserve.chat.only_calls import must_use_words, words_gbnf
 from edgeserve.chat.prompt import Prompter, check_tokens
 from edgeserve.conversation import Conversation, Strictness
 from edgeserve.decode import Outline, Sampling, Task
-from edgeserve.dialects import CHATML, Dialect, Markers, Plan, Start, Template, detect, turn_gbnf
+from edgeserve.dialects import Dialect, Markers, Plan, Start, turn_gbnf
 from edgeserve.dialects.shape import Calls, Shape
 from edgeserve.errors import ContextOverflowError, RequestError
 from edgeserve.grammar import GbnfError, check_gbnf
@@ -42,9 +42,9 @@ class Planner:
         dialect: Dialect | None = None,
         template: str | None = None,
     ) -> None:
-        source = template or vocabulary.metadata("tokenizer.chat_template") or ""
         self.vocabulary = vocabulary
-        self.dialect = dialect or detect(source, vocabulary.metadata)
+        self.prompter = Prompter(vocabulary, dialect, template)
+        self.dialect = self.prompter.dialect
         self.shape = self.dialect.shape
         self.capacity, self._strictness = capacity, strictness
         self._longest_token = max(map(len, vocabulary.pieces))
@@ -54,10 +54,6 @@ class Planner:
             self._end_tokens |= {end_marker}
             self.shape = replace(self.shape, end=self.dialect.end_marker)
         self.markers = Markers(self.shape, vocabulary.markers)
-        bos, eos = vocabulary.text(vocabulary.bos), vocabulary.text(vocabulary.eos)
-        self.prompter = Prompter(
-            vocabulary, self.dialect, Template(source or CHATML, bos, eos, chosen=bool(template))
-        )
 
     def prepare(self, conversation: Conversation) -> Job:
         # Megabytes take long to tokenize, so first refuse what cannot fit even in the longest tokens.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from edgeserve.chat.guard import Guard
 from edgeserve.chat.history import tidy
 from edgeserve.conversation import Conversation, Message
-from edgeserve.dialects import Dialect, Start, Template
+from edgeserve.dialects import CHATML, Dialect, Start, Template, detect
 from edgeserve.dialects.shape import Shape, first_literal, spell
 from edgeserve.errors import RequestError
 from edgeserve.runtime import Vocabulary
@@ -19,14 +19,20 @@ class Prompt:
 
 
 class Prompter:
-    def __init__(self, vocabulary: Vocabulary, dialect: Dialect, template: Template) -> None:
-        self._vocabulary, self._dialect, self._template = vocabulary, dialect, template
-        self._guard = Guard(vocabulary, [template.source, *dialect.shape.literals(), *dialect.prompt_markers])
+    def __init__(self, vocabulary: Vocabulary, dialect: Dialect | None, template: str | None) -> None:
+        """`dialect` and `template` are the user's choices, over those of the model's file."""
+        source = template or vocabulary.metadata("tokenizer.chat_template") or ""
+        bos, eos = vocabulary.text(vocabulary.bos), vocabulary.text(vocabulary.eos)
+        self.dialect = dialect = dialect or detect(source, vocabulary.metadata)
+        self._vocabulary = vocabulary
+        self._template = Template(source or CHATML, bos, eos, chosen=bool(template))
+        trusted = [self._template.source, *dialect.shape.literals(), *dialect.prompt_markers]
+        self._guard = Guard(vocabulary, trusted)
 
     def prompt(self, conversation: Conversation) -> Prompt:
         if conversation.raw_prompt is not None:
             return Prompt(self._raw(conversation.raw_prompt), Start.IN_TEXT)
-        text, start = write_prompt(conversation, self._dialect, self._template, self._guard.conversation)
+        text, start = write_prompt(conversation, self.dialect, self._template, self._guard.conversation)
         if not (tokens := self.with_one_bos(self._guard.encode(text))):
             raise RequestError("These messages make an empty prompt. Add a user message.", "messages")
         return Prompt(tokens, start)

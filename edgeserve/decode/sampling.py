@@ -27,6 +27,9 @@ class Sampling:
     frequency_penalty: float = 0.0
     repeat_penalty: float = 1.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
+    #: No end token is sampled before this many tokens, unless the grammar allows nothing else.
+    min_tokens: int = 0
+    ignore_eos: bool = False
 
 
 class Sampler:
