@@ -1,12 +1,15 @@
 """huggingface-hub's cache, which other programs share: what it holds, where a file goes, and removal."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import constants
 
 from edgeserve.errors import ModelError
 from edgeserve.hub.weights import Weights, gather, gather_on_disk
+
+_RECORD = "edgeserve-fetched.txt"  # in a repository's folder, with a line for each file
 
 
 def cache_folder() -> Path:
@@ -33,11 +36,33 @@ def unfinished_path(repository: str, name: str, sha256: str) -> Path:
 
 
 def unfinished(repository: str, quantization: str | None = None) -> list[Path]:
+    """Ours only: huggingface-hub begins the names of its own with a whole hash."""
     return [
         path
-        for path in folder_of(repository).glob("blobs/*.incomplete")
+        for path in folder_of(repository).glob(f"blobs/{'?' * 16}.*.incomplete")
         if not quantization or any(each.goes_by(quantization) for each in gather({path.stem: 0}))
     ]
+
+
+def record_fetched(path: Path) -> None:
+    """Note that edgeserve, and no other program, downloaded this file of a snapshot."""
+    with _record_for(path).open("a", encoding="utf-8") as record:
+        print(_stamp(path), file=record)
+
+
+def was_fetched(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return _stamp(path) in _record_for(path).read_text("utf-8").splitlines()
+    return False
+
+
+def _record_for(path: Path) -> Path:
+    return cache_folder() / path.relative_to(cache_folder()).parts[0] / _RECORD
+
+
+def _stamp(path: Path) -> str:
+    """It changes if the file is deleted and another program downloads it again."""
+    return f"{path.resolve().name} {path.stat().st_size} {path.stat().st_mtime_ns}"
 
 
 def delete(paths: Collection[Path]) -> int:

@@ -18,7 +18,7 @@ from huggingface_hub.file_download import are_symlinks_supported
 
 from edgeserve.errors import ModelError
 from edgeserve.hub.disk import locked, require_room
-from edgeserve.hub.hub_cache import cache_folder, folder_of, unfinished_path
+from edgeserve.hub.hub_cache import cache_folder, folder_of, record_fetched, unfinished_path
 from edgeserve.hub.remote import RemoteFile, explained
 from edgeserve.hub.weights import gigabytes
 from edgeserve.progress import progress
@@ -47,10 +47,14 @@ def download(files: Sequence[RemoteFile], title: str) -> list[Path]:
 
 
 def _download(file: RemoteFile, count: Count) -> Path:
+    held = {path.resolve() for path in folder_of(file.repository).rglob("*") if path.is_file()}
     if file.sha256 and not _home(file).exists():
         with suppress(_NoRangesError):
             _fetch(file, file.sha256, count)
-    return Path(hf_hub_download(file.repository, file.name))  # links what we fetched, or fetches it
+    path = Path(hf_hub_download(file.repository, file.name))  # links what we fetched, or fetches it
+    if path.resolve() not in held:
+        record_fetched(path)
+    return path
 
 
 def _counter(report: Callable[[float], None], done: int, total: int) -> Count:

@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
@@ -13,6 +14,7 @@ from edgeserve.cli.load_flags import LoadFlags
 from edgeserve.cli.loading import obtain
 from edgeserve.errors import ModelError
 from edgeserve.hub import Memory, catalogue, estimate_for, find, resolve, resolve_draft
+from edgeserve.hub.converted import converted_path
 from edgeserve.runtime import Context, Model
 from tests.hub.stand_in import stand_in
 
@@ -114,6 +116,42 @@ def test_rm_takes_an_unfinished_download_and_only_the_named_quantization(
         edgeserve("rm", f"{REPOSITORY}:UD-Q2_K_XL")
     with pytest.raises(ModelError, match="is a path"):
         edgeserve("rm", str(kept))
+
+
+@pytest.mark.parametrize("symlinks", [True, False])
+@pytest.mark.parametrize("consent", [{"input": "y\n"}, {"flags": ["--yes"]}])
+def test_rm_asks_before_it_takes_what_another_program_downloaded(
+    files, toy, edgeserve, monkeypatch, symlinks, consent
+):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", not symlinks)
+    files["toy-Q8_0.gguf"] = toy + b"more"
+    resolve(f"{REPOSITORY}:Q4_K_M")
+    edgeserve("rm", REPOSITORY)
+    theirs = Path(hf_hub_download(REPOSITORY, FILE))  # the very file that was ours before
+    (their_partial := theirs.parents[2] / "blobs" / f"{'0' * 64}.1234abcd.incomplete").touch()
+    assert resolve(f"{REPOSITORY}:Q4_K_M") == theirs
+    ours = resolve(f"{REPOSITORY}:Q8_0")
+
+    shown = edgeserve("rm", REPOSITORY, input="n\n").stdout
+    assert str(theirs) in shown and str(ours) not in shown and not ours.exists()
+    for answer in ("", "\n"):
+        with pytest.raises(ModelError, match="--yes"):
+            edgeserve("rm", REPOSITORY, input=answer)
+    assert theirs.read_bytes() == toy
+    edgeserve("rm", REPOSITORY, *consent.get("flags", ()), input=consent.get("input"))
+    assert not theirs.exists() and their_partial.exists()
+
+
+def test_rm_leaves_a_checkpoint_that_another_program_downloaded(hub, edgeserve):
+    source = catalogue()["smollm2:135m"].checkpoint.repository
+    hub.repositories[source] = {"model.safetensors": b"weights", "config.json": b"{}"}
+    theirs = [Path(hf_hub_download(source, name)) for name in hub.repositories[source]]
+    with pytest.raises(ModelError, match="Nothing of smollm2:135m was removed"):
+        edgeserve("rm", "smollm2:135m")
+    (converted := converted_path(catalogue()["smollm2:135m"])).parent.mkdir(parents=True)
+    converted.write_bytes(b"GGUF")
+    edgeserve("rm", "smollm2:135m")
+    assert not converted.exists() and all(path.exists() for path in theirs)
 
 
 def test_a_busy_hub_is_asked_again(hub, files, toy):
