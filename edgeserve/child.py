@@ -3,6 +3,8 @@
 Not multiprocessing: to spawn, it starts a tracker process too, and imports the main module again.
 """
 
+import atexit
+import logging
 import os
 import pickle
 import signal
@@ -19,6 +21,7 @@ from edgeserve.errors import EdgeserveError
 _HEADER = 8  # bytes that give a message's length
 
 _T = TypeVar("_T")
+_log = logging.getLogger(__name__)
 
 
 class Pipe:
@@ -54,6 +57,8 @@ class Pipe:
 class Child:
     """Runs `main(pipe)` of `module`. It ends once it reads from the pipe and finds this process gone."""
 
+    is_responsive = True  # as far as is known
+
     def __init__(self, module: str) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, module],  # -P: nothing is imported from the current folder
@@ -62,7 +67,8 @@ class Child:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         )
         assert self._process.stdout and self._process.stdin
-        self.pipe = Pipe(self._process.stdout, self._process.stdin)
+        self._streams = self._process.stdout, self._process.stdin
+        self.pipe = Pipe(*self._streams)
 
     @property
     def is_alive(self) -> bool:
@@ -77,6 +83,63 @@ class Child:
         code = self._process.wait()
         self.pipe.close()
         return f"exit code {code}" if code >= 0 else f"signal {-code}"
+
+
+class Sandbox:
+    """A child that answers one call at a time. It starts when needed, and is replaced if it dies or hangs."""
+
+    def __init__(self, module: str, name: str, setup: object = None) -> None:
+        """`setup`, if there is one, is the first message to each child."""
+        self._module, self._name, self._setup = module, name, setup
+        self._child: Child | None = None
+        self._turn = threading.Lock()
+        atexit.register(self._kill)
+
+    def start(self) -> Child:
+        if not (self._child and self._child.is_alive):
+            self._end()
+            self._child = Child(self._module)
+            if self._setup is not None:
+                self._child.pipe.send(self._setup)
+        return self._child
+
+    def call(self, message: object, seconds: float) -> Any:
+        """The child's answer. Raises EOFError, with how it ended, if there is none within `seconds`."""
+        with self._turn:
+            try:
+                return self._ask(message, seconds)
+            except EOFError as ending:
+                if str(ending).startswith("exit code"):  # its own choice
+                    raise
+                # The message may not be to blame: the child may have been stopped or killed from outside.
+                _log.warning("The %s's process ended (%s). Trying a new one.", self._name, ending)
+                return self._ask(message, seconds)
+
+    def _ask(self, message: object, seconds: float) -> Any:
+        child = self.start()
+        deadline = threading.Timer(seconds, child.kill)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            child.pipe.send(message)
+            return child.pipe.receive()
+        except EOFError:
+            is_late = deadline.finished.wait(0.1)  # it is set just after the kill
+            ending = self._end()
+            raise EOFError(f"no answer in {seconds:.0f} s" if is_late else ending) from None
+        except BaseException:  # after an interruption, its answer would be taken for the next one's
+            self._end()
+            raise
+        finally:
+            deadline.cancel()
+
+    def _kill(self) -> None:
+        if child := self._child:
+            child.kill()
+
+    def _end(self) -> str | None:
+        child, self._child = self._child, None
+        return child.end() if child else None
 
 
 def apart(function: Callable[[], _T]) -> _T:

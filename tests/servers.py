@@ -19,6 +19,8 @@ from edgeserve.child import Pipe
 class ThreadChild:
     """Stands in for the model's process, so that a test can reach into the engine. The pipe is real."""
 
+    is_responsive = True
+
     def __init__(self, engine):
         (our_input, its_output), (its_input, self._orders) = _pipe(), _pipe()
         self.pipe = Pipe(our_input, self._orders)

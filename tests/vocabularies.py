@@ -24,7 +24,7 @@ WORDS = [
 ]
 
 
-def write_vocabulary(path, template=CHATML, user_defined=()):
+def write_vocabulary(path, template=CHATML, user_defined=(), pre="smollm"):
     letters = bytes_to_unicode()
     tokens, merges = [letters[byte] for byte in range(256)], []
     for word in WORDS:
@@ -37,7 +37,7 @@ def write_vocabulary(path, template=CHATML, user_defined=()):
 
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(pre)
     writer.add_token_list([*tokens, *control, *user_defined])
     writer.add_token_types(
         [gguf.TokenType.NORMAL] * len(tokens)

@@ -1,5 +1,7 @@
 """The routes of every protocol, in one application."""
 
+from collections.abc import Callable
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -16,15 +18,28 @@ from edgeserve.api import (
     text_completions,
     tokens,
 )
-from edgeserve.api.errors import error_response
+from edgeserve.api.errors import Failure, error_response
 from edgeserve.chat import Service
 from edgeserve.errors import EdgeserveError
 from edgeserve.fit import Plan
 
 
-def create_app(worker: Service, model: str, capacity: int, plan: Plan | None = None) -> Starlette:
+def create_app(
+    worker: Service,
+    model: str,
+    capacity: int,
+    plan: Plan | None = None,
+    is_healthy: Callable[[], bool] = lambda: True,
+) -> Starlette:
+    async def health(request: Request) -> Response:
+        if is_healthy():
+            return JSONResponse({"status": "ok"})
+        # It needs no key, so it names no file or worker.
+        message = "The model is not responding, or could not be loaded again. The server's log says why."
+        return JSONResponse({"status": "unavailable", **Failure(503, message).for_openai()}, 503)
+
     routes = [
-        Route("/health", _health),
+        Route("/health", health),
         *model_list.routes(model, capacity),
         *codex_catalogue.routes(model, capacity),
         *chat_completions.routes(worker, model),
@@ -40,10 +55,6 @@ def create_app(worker: Service, model: str, capacity: int, plan: Plan | None = N
     for status in (404, 405):
         app.add_exception_handler(status, _no_route)
     return app
-
-
-async def _health(request: Request) -> Response:
-    return JSONResponse({"status": "ok"})
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

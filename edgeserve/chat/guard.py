@@ -8,16 +8,13 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from edgeserve.conversation import Call, Conversation, Message, Tool
 from edgeserve.json_values import map_strings, mend
 from edgeserve.runtime import Vocabulary
 
 _GUARD = "\udfff"
-# llama.cpp splits text with recursive regular expressions, and a long enough word overflows the stack.
-_LONGEST_RUN = 2048
-_LONG_RUN = re.compile(rf"(?<!\S)\S{{{_LONGEST_RUN},}}|(?<!\s)\s{{{_LONGEST_RUN},}}")
 
 
 class Guard:
@@ -46,32 +43,14 @@ class Guard:
         )
 
     def encode(self, prompt: str) -> list[int]:
-        first, *rest = map(mend, prompt.split(_GUARD))
-        tokens = self._vocabulary.encode(first)
-        for part in rest:
-            tokens += self._vocabulary.encode_continuation(part)
-        return tokens
+        return self._vocabulary.encode_parts([mend(part) for part in prompt.split(_GUARD)])
 
     def encode_raw(self, text: str, with_markers: bool) -> list[int]:
         """Text that no template handles. `with_markers` lets it spell marker tokens."""
-        return self.encode(self._in_short_runs(mend(text)) if with_markers else self._text(text))
+        return self.encode(mend(text) if with_markers else self._text(text))
 
     def _text(self, text: str) -> str:
-        return self._in_short_runs(self._marker_start.sub(rf"\g<0>{_GUARD}", mend(text)))
-
-    def _in_short_runs(self, text: str) -> str:
-        cuts = (
-            self._outside_markers(text, at)
-            for run in _LONG_RUN.finditer(text)
-            for at in range(run.start() + _LONGEST_RUN, run.end(), _LONGEST_RUN)
-        )
-        return _GUARD.join(text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
-
-    def _outside_markers(self, text: str, at: int) -> int:
-        """`at`, or the start of the marker that it would cut."""
-        markers = self._vocabulary.markers
-        starts = (text.find(marker, at - len(marker) + 1, at + len(marker) - 1) for marker in markers)
-        return min((start for start in starts if start >= 0), default=at)
+        return self._marker_start.sub(rf"\g<0>{_GUARD}", mend(text))
 
     def _message(self, message: Message) -> Message:
         calls = tuple(map(self._call, message.calls))

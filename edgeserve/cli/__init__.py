@@ -6,6 +6,7 @@ import sys
 import typer
 
 from edgeserve.cli.bench import bench
+from edgeserve.cli.cache import cache
 from edgeserve.cli.check import check
 from edgeserve.cli.compare import compare
 from edgeserve.cli.connect import connect
@@ -30,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_SERVING = serve, connect, models, pull, rm, fit, doctor, worker
+_SERVING = serve, connect, models, pull, rm, cache, fit, doctor, worker
 _TESTING = check, grammar, prompt, verify, compare, bench
 give_variables(serve)
 for command in (*_SERVING, *_TESTING):

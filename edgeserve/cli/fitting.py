@@ -62,7 +62,7 @@ def memory_for(flags: FitFlags) -> Memory:
 def budget_for(flags: FitFlags, may_imagine: bool = False) -> Budget:
     cpu, *local = devices()
     # Workers go first, so that the output layer, whose logits are large, stays on this machine.
-    gpus = [*worker_devices(_workers(flags.rpc)), *local] if flags.rpc else local
+    gpus = [*worker_devices(workers_of(flags)), *local]
     if len(gpus) > _MOST_GPUS:
         raise EdgeserveError(
             f"llama.cpp can use {_MOST_GPUS} GPUs, not {len(gpus)}. Give --rpc fewer workers."
@@ -136,6 +136,6 @@ def _numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
 
-def _workers(text: str) -> list[tuple[str, int]]:
-    addresses = (each.strip().partition(":") for each in text.split(","))
+def workers_of(flags: FitFlags) -> list[tuple[str, int]]:
+    addresses = [each.strip().partition(":") for each in flags.rpc.split(",")] if flags.rpc else []
     return [(host, int(port)) for host, _, port in addresses]

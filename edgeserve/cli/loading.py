@@ -1,13 +1,11 @@
 """From the command line's choices to a running engine."""
 
-import json
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from edgeserve.chat import Engine, Planner
+from edgeserve.cli.cache import prompt_cache_folder
 from edgeserve.cli.fitting import Fitted, draft_of, load_fitted, memory_for
 from edgeserve.cli.load_flags import LoadFlags, Switch
 from edgeserve.decode import (
@@ -76,8 +74,9 @@ def _read_template(path: Path | None) -> str | None:
     if path is None:
         return None
     try:
-        data = path.read_bytes()
-        source = data.decode(json.detect_encoding(data))  # which knows every BOM; Jinja mends CRLF
+        source = path.read_text("utf-8-sig")
+        if "\0" in source:
+            raise ValueError("it has NUL characters")
         Template(source).check()
     except (OSError, ValueError) as error:
         raise EdgeserveError(
@@ -105,5 +104,5 @@ def _drafters(fitted: Fitted) -> list[Drafter]:
 def _prompt_cache(fitted: Fitted, flags: LoadFlags) -> PromptCache:
     spare = min(_MOST_CACHE_RAM, fitted.plan.target.placement.devices[0].total // 4, fitted.spare_ram)
     ram = spare if flags.cache_ram is None else flags.cache_ram * 2**20
-    folder, disk = user_cache_path("edgeserve") / "prompts", flags.cache_disk * 2**20
+    folder, disk = prompt_cache_folder(), flags.cache_disk * 2**20
     return PromptCache(ram, DiskCache(folder, fitted.target.fingerprint, disk) if disk else None)

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgeserve.chat import Host, Supervisor, wait_for_load
+from edgeserve.chat.worker.watchdog import WatchedChild, send_heartbeats
 from edgeserve.child import Child, Pipe
+from edgeserve.cli.fitting import workers_of
 from edgeserve.cli.load_flags import LoadFlags
 from edgeserve.cli.loading import load
 from edgeserve.errors import EdgeserveError, ModelError
@@ -28,7 +30,7 @@ class Ready:
 
 
 def start(model: str, flags: LoadFlags) -> Child:
-    child = Child(__name__)
+    child = WatchedChild(__name__, workers_of(flags))
     child.pipe.send((model, flags))
     return child
 
@@ -53,6 +55,7 @@ def start_logging() -> None:
 
 
 def main(pipe: Pipe) -> None:
+    send_heartbeats(pipe)
     start_logging()
     os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # before it aborts, llama.cpp would wait for a debugger
     model, flags = pipe.receive()

@@ -39,7 +39,7 @@ class AccessFlags:
         str | None, typer.Option(metavar="KEY", callback=_a_key, help="Clients must send it.")
     ] = None
     allow_keyless: Annotated[
-        bool, typer.Option("--allow-keyless", help="Listen beyond loopback without a key.")
+        bool, typer.Option("--allow-keyless", help="Admit other machines or any web page without a key.")
     ] = False
     allow_host: Annotated[
         list[str] | None,

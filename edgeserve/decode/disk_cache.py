@@ -29,6 +29,11 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError)
 _log = logging.getLogger(__name__)
 
 
+def cache_files(folder: Path) -> list[Path]:
+    """Those of every model, and any that are half written."""
+    return [*folder.glob("*.state"), *folder.glob("*.part")]
+
+
 class DiskCache:
     def __init__(self, folder: Path, key: str, budget: int) -> None:
         """`key` names the model and its settings. `budget` is in bytes, for all models together."""

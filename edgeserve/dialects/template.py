@@ -1,20 +1,20 @@
 """A model's own Jinja chat template. It came in a download, so it runs sandboxed and bounded."""
 
-import atexit
 import pickle
 import re
-import threading
 from collections.abc import Mapping
 from typing import Any
 
-from edgeserve.child import Child
+from edgeserve.child import Sandbox
 from edgeserve.errors import RequestError
 
 MOST_SECONDS = 5.0
+_START_SECONDS = 5.0  # on top of those, before a process that did not keep its own bound is killed
 _MOST_GROWTH = 16  # the prompt's length over that of all that the template is given
 _SPARE_LENGTH = 2**18
 _READS_TOOLS = re.compile(r"\{[{%][^{}]*\btools\b")
 _ADVICE = "Change the messages, or start the server with another --chat-template."
+_sandbox = Sandbox("edgeserve.jinja_sandbox", "chat template")
 
 
 class TemplateError(RequestError):
@@ -33,7 +33,7 @@ class Template:
         defined = {name: value for name, value in variables.items() if value is not None}
         defined |= {"bos_token": self.bos, "eos_token": self.eos, "add_generation_prompt": True}
         try:
-            return _sandbox.run(self.source, defined)
+            return _run(self.source, defined)
         except ValueError as error:
             message = f"The model's chat template failed on these messages: {error}. {_ADVICE}"
             raise TemplateError(message, "messages") from error
@@ -44,44 +44,16 @@ class Template:
     def check(self) -> None:
         """Raise a ValueError if the source is not a template."""
         try:
-            _sandbox.run(self.source, None)
+            _run(self.source, None)
         except EOFError:
             raise ValueError("it takes too much time or memory to compile") from None
 
 
-class _Sandbox:
-    """The process of `jinja_sandbox`, started when first needed."""
-
-    def __init__(self) -> None:
-        self._child: Child | None = None
-        self._turn = threading.Lock()
-        atexit.register(self._kill)
-
-    def run(self, source: str, variables: dict[str, Any] | None) -> str:
-        """Raises the template's complaint as a ValueError, and EOFError if it passed a bound."""
-        longest = _SPARE_LENGTH + _MOST_GROWTH * len(pickle.dumps(variables))
-        with self._turn:
-            if not (self._child and self._child.is_alive):
-                self._end()
-                self._child = Child("edgeserve.jinja_sandbox")
-            try:
-                self._child.pipe.send((source, variables, MOST_SECONDS, longest))
-                answer: str | ValueError = self._child.pipe.receive()
-            except BaseException:  # after an interruption, its answer would be taken for the next one's
-                self._end()
-                raise
-        if isinstance(answer, ValueError):
-            raise answer
-        return answer
-
-    def _kill(self) -> None:
-        if child := self._child:
-            child.kill()
-
-    def _end(self) -> None:
-        if self._child:
-            self._child.end()
-        self._child = None
-
-
-_sandbox = _Sandbox()
+def _run(source: str, variables: dict[str, Any] | None) -> str:
+    """Raises the template's complaint as a ValueError, and EOFError if it passed a bound."""
+    longest = _SPARE_LENGTH + _MOST_GROWTH * len(pickle.dumps(variables))
+    order = source, variables, MOST_SECONDS, longest
+    answer: str | ValueError = _sandbox.call(order, MOST_SECONDS + _START_SECONDS)
+    if isinstance(answer, ValueError):
+        raise answer
+    return answer

@@ -10,6 +10,7 @@ from edgeserve.runtime.placement import AllocationError, Placement
 from edgeserve.runtime.quantize import quantize
 from edgeserve.runtime.rpc import run_worker, worker_devices
 from edgeserve.runtime.settings import Settings
+from edgeserve.runtime.tokenizer_process import IsolatedVocabulary
 from edgeserve.runtime.vocabulary import Vocabulary
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Context",
     "Device",
     "DryRun",
+    "IsolatedVocabulary",
     "Model",
     "Placement",
     "Settings",

@@ -1,8 +1,12 @@
 """llama.cpp's RPC, from both ends: a worker lends its devices, and a server uses them as GPUs."""
 
+import logging
 import socket
 import struct
-from collections.abc import Iterable, Sequence
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from ctypes import CFUNCTYPE, c_char_p, c_size_t, c_void_p
 from dataclasses import replace
 from functools import cache
@@ -15,6 +19,11 @@ from edgeserve.runtime.native import first_error, ggml
 _PATIENCE_SECONDS = 5
 _HELLO = struct.pack("<BQ24x", 14, 24)  # the command, its length, and no capabilities beyond TCP
 _HELLO_REPLY = struct.pack("<Q", 28)  # its length
+# That protocol cannot tell a busy worker from a stopped one, so ours also answer on the UDP port of the
+# same number. The answer is shorter than the ping, and is no ping itself.
+_PING = b"edgeserve heartbeat?"
+_HEARTBEAT = struct.Struct("<d")
+_log = logging.getLogger(__name__)
 
 
 def worker_devices(workers: Sequence[tuple[str, int]]) -> list[Device]:
@@ -48,9 +57,47 @@ def run_worker(address: str, port: int, lent: Sequence[Device], threads: int) ->
     """Serve one client after another, until the process ends."""
     start = _function("ggml_backend_rpc_start_server", None, c_char_p, c_char_p, c_size_t, c_size_t, c_void_p)
     handles = (c_void_p * len(lent))(*(device.handle for device in lent))
+    threading.Thread(target=_answer_pings, args=(address, port), daemon=True).start()
     with first_error() as reason:
         start(f"{address}:{port}".encode(), None, threads, len(lent), handles)
     raise EdgeserveError(f"The worker stopped: {reason()}. Start it again, perhaps on another --port.")
+
+
+def cpu_seconds() -> float:
+    """The CPU time that this process has used on other threads than the calling one."""
+    return time.process_time() - time.thread_time()
+
+
+def heartbeats(host: str, port: int) -> Iterator[float | None]:
+    """Each step pings the worker, and gives its newest answer since the last step, without waiting."""
+    with socket.socket(type=socket.SOCK_DGRAM) as line:
+        line.setblocking(False)
+        with suppress(OSError, OverflowError, UnicodeError):  # `worker_devices` reports a bad address
+            line.connect((host, port))
+        while True:
+            heartbeat = None
+            with suppress(OSError, struct.error):
+                while True:
+                    (heartbeat,) = _HEARTBEAT.unpack(line.recv(64))
+            with suppress(OSError):
+                line.send(_PING)
+            yield heartbeat
+
+
+def _answer_pings(address: str, port: int) -> None:
+    with socket.socket(type=socket.SOCK_DGRAM) as line:
+        try:
+            line.bind((address, port))
+        except OSError as error:
+            _log.warning(
+                "Cannot use UDP port %d (%s), so a server will be slow to notice a stall.", port, error
+            )
+            return
+        while True:
+            with suppress(OSError):
+                message, server = line.recvfrom(64)
+                if message == _PING:
+                    line.sendto(_HEARTBEAT.pack(cpu_seconds()), server)
 
 
 @cache  # a worker greets one client at a time, and that may by now be this process

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from edgeserve.errors import ModelError
 from edgeserve.runtime.gguf_file import GgufFile
+from edgeserve.runtime.long_runs import cut_long_runs
 from edgeserve.runtime.matcher import GrammarMatcher
 from edgeserve.runtime.native import llama
 from edgeserve.runtime.placement import NO_GPU
@@ -58,19 +59,20 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """Tokenize, turning marker text into marker tokens and adding no BOS."""
-        data = text.encode()
-        tokens = (llama.llama_token * (len(data) + 8))()
-        count = llama.llama_tokenize(self.handle, data, len(data), tokens, len(tokens), False, True)
-        if count < 0:  # the room that it needs
-            tokens = (llama.llama_token * -count)()
-            count = llama.llama_tokenize(self.handle, data, len(data), tokens, len(tokens), False, True)
-        return list(tokens[:count])
+        return self.encode_parts([text])
 
     def encode_continuation(self, text: str) -> list[int]:
         """Tokenize text that follows other text, without the space that SentencePiece puts first."""
-        if not self._lead_in:
-            return self.encode(text)
-        return self.encode("\n" + text)[self._lead_in :]
+        return self.encode_parts(["", text])
+
+    def encode_parts(self, parts: Sequence[str]) -> list[int]:
+        """Tokenize a text so that no token spans two of its parts."""
+        first, *rest = (short for part in parts for short in cut_long_runs(part, self.markers))
+        skipped = self._lead_in if rest else 0
+        tokens, *others = self._tokenize([first, *(f"\n{part}" if skipped else part for part in rest)])
+        for more in others:
+            tokens += more[skipped:]
+        return tokens
 
     def matcher(self, gbnf: str) -> GrammarMatcher:
         return GrammarMatcher.start(self, gbnf)
@@ -97,10 +99,24 @@ class Vocabulary:
         newline = self.encode("\n")
         return 0 if b"".join(self.pieces[token] for token in newline) == b"\n" else len(newline)
 
+    def _tokenize(self, texts: list[str]) -> list[list[int]]:
+        return [tokenize(self.handle, text) for text in texts]
+
     def _piece(self, token: int, room: int = 64) -> bytes:
         buffer = ctypes.create_string_buffer(room)
         length = llama.llama_token_to_piece(self.handle, token, buffer, room, 0, True)
         return buffer.raw[:length] if length >= 0 else self._piece(token, -length)
+
+
+def tokenize(vocabulary_handle: object, text: str) -> list[int]:
+    if not (data := text.encode()):
+        return []
+    tokens = (llama.llama_token * (len(data) + 8))()
+    count = llama.llama_tokenize(vocabulary_handle, data, len(data), tokens, len(tokens), False, True)
+    if count < 0:  # the room that it needs
+        tokens = (llama.llama_token * -count)()
+        count = llama.llama_tokenize(vocabulary_handle, data, len(data), tokens, len(tokens), False, True)
+    return list(tokens[:count])
 
 
 def _is_text(piece: bytes) -> bool:

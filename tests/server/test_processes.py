@@ -35,9 +35,13 @@ def eventually(condition):
 
 
 def model_process(server):
+    return child_of(server, "edgeserve.cli.model_process")
+
+
+def child_of(server, module):
     for child in psutil.Process(server.pid).children():
         with suppress(psutil.Error):
-            if "edgeserve.cli.model_process" in child.cmdline():
+            if module in child.cmdline():
                 return child
     return None
 
@@ -83,6 +87,29 @@ def test_a_model_that_dies_idle_is_back_before_the_next_request(server):
     assert chat(client, HELLO, False) == expected
 
 
+@pytest.mark.parametrize("module", ["edgeserve.runtime.tokenizer_process", "edgeserve.jinja_sandbox"])
+def test_a_helper_that_dies_costs_no_request(server, module):
+    process, client, expected = server
+    child_of(process, module).send_signal(signal.SIGKILL)
+    assert chat(client, HELLO, False) == expected
+
+
+def test_a_grammar_that_kills_the_model_costs_its_own_request(toy, tmp_path):
+    """No grammar that passes our checks is known to, so this model's process aborts at a certain one."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'edgeserve.cli.model_process' in sys.orig_argv:\n"
+        "    from edgeserve.runtime import Vocabulary\n"
+        "    real = Vocabulary.matcher\n"
+        "    Vocabulary.matcher = lambda self, gbnf: os.abort() if 'poison' in gbnf else real(self, gbnf)\n"
+    )
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    with serve_command(toy, "--speculate", "off", env=env) as (_, client, _):
+        status, error = chat(client, {**HELLO, "grammar": 'root ::= "poison"'}, False)
+        assert status == 500 and "signal 6" in error["message"]
+        assert chat(client, HELLO, False)[0] == 200
+
+
 def test_an_idle_model_is_unloaded_and_a_failed_reload_is_tried_again(toy, tmp_path):
     os.link(toy, path := tmp_path / "moved.gguf")
     with serve_command(path, "--idle-unload", 1) as (process, client, _):
@@ -94,6 +121,7 @@ def test_an_idle_model_is_unloaded_and_a_failed_reload_is_tried_again(toy, tmp_p
         assert status == 500 and "moved.gguf" in error["message"]
         os.link(toy, path)
         assert chat(client, HELLO, False) == expected
+        assert client.get("/health").status_code == 200
 
 
 def test_no_child_outlives_a_killed_server(toy):
@@ -109,7 +137,7 @@ def test_a_signal_to_the_whole_group_fails_the_stream_and_saves_the_prompt(toy, 
     request = {**ENDLESS, "messages": [{"role": "user", "content": "a secret, " * 200}]}
     options = {"env": {**os.environ, "XDG_CACHE_HOME": tmp_path}, "stderr": subprocess.PIPE}
     with serve_command(toy, "--ctx", 16384, disk_cache=True, start_new_session=True, **options) as running:
-        process, client, _ = running
+        process, client, banner = running
         with mid_stream(client, request) as error:
             children = psutil.Process(process.pid).children(recursive=True)
             os.killpg(process.pid, signal.Signals[name])
@@ -117,7 +145,9 @@ def test_a_signal_to_the_whole_group_fails_the_stream_and_saves_the_prompt(toy, 
         _, log = process.communicate(timeout=60)
     assert process.returncode == 0 and "Traceback" not in log and "secret" not in log
     assert all(map(has_ended, children))
-    assert sys.platform != "linux" or list(tmp_path.glob("edgeserve/prompts/*.state"))
+    if sys.platform == "linux":
+        assert list(tmp_path.glob("edgeserve/prompts/*.state"))
+        assert str(tmp_path / "edgeserve/prompts") in banner and "--cache-disk 0" in banner
 
 
 def test_the_flags_reach_the_server(toy):
@@ -137,6 +167,11 @@ def test_the_flags_reach_the_server(toy):
     ("flags", "cause"),
     [
         (["--host", "0.0.0.0"], "--allow-keyless"),
+        (["--allow-host", "box", "--allow-host", "*"], "--allow-keyless"),
+        (["--allow-origin", "*"], "--allow-keyless"),
+        (["--allow-origin", "null"], "--allow-keyless"),
+        (["--allow-host", "*", "--allow-keyless"], "no file absent.gguf"),
+        (["--allow-origin", "*", "--api-key", "sesame"], "no file absent.gguf"),
         (["--api-key", ""], "--api-key"),
         (["--allow-origin", "localhost:3000"], "not an origin"),
         (["--allow-host", "http://box"], "not a host name"),

@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from edgeserve.cli.load_flags import LoadFlags
+from edgeserve.cli.loading import obtain
 from edgeserve.dialects import Template, template
-from edgeserve.errors import RequestError
+from edgeserve.errors import EdgeserveError, RequestError
 
 ONLY_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only time bounds memory")
 
@@ -46,6 +48,13 @@ def test_a_fault_is_a_short_complaint(source):
     with pytest.raises(template.TemplateError, match="failed on these messages") as caught:
         Template(source).render({})
     assert len(str(caught.value)) < 1000
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
+def test_a_template_file_that_is_not_utf_8_is_refused(tmp_path, encoding):
+    (path := tmp_path / "chat.jinja").write_text("{{ messages }}" + "é" * (encoding == "latin-1"), encoding)
+    with pytest.raises(EdgeserveError, match="a Jinja file in UTF-8"):
+        obtain("absent.gguf", LoadFlags(chat_template=path))
 
 
 def test_a_long_prompt_is_no_runaway():

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from edgeserve.errors import EdgeserveError, ModelError
 from edgeserve.events import Finish
 
 _HUNG_SECONDS = 600.0  # longer than any batch
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5.0, 600.0
 _log = logging.getLogger(__name__)
 
 
@@ -34,13 +36,19 @@ def wait_for_load(child: Child) -> Any:
 
 
 class Supervisor:
-    """For one thread, except that any may `close` or `kill`."""
+    """For one thread, except that any may `close`, `kill` or ask `is_healthy`."""
 
     def __init__(self, loaded: Child, start: Callable[[], Child]) -> None:
         self._child: Child | None = loaded
         self._start = start
         self._is_loading = self._is_closed = self._has_served = False
         self._ultimatum: threading.Timer | None = None
+        self._retry_seconds = self._retry_at = 0.0  # 0 unless a stall or a failed load came last
+
+    def is_healthy(self) -> bool:
+        """Whether a request can expect an answer, if need be after a load."""
+        child = self._child
+        return not self._retry_seconds and (child is None or child.is_responsive)
 
     def run(self, job: Job, reply: Reply) -> Finish:
         """Give `reply` all events but the last, which is returned. Closing it cancels the job."""
@@ -60,10 +68,14 @@ class Supervisor:
         return event
 
     def revive(self) -> None:
-        """Replace a child that has died. If that one dies unused too, the next waits for a request."""
+        """Replace a child that has died. If that one dies unused too, the next waits for a request.
+
+        A load that fails is tried again, after ever longer pauses.
+        """
         if self._child and not self._child.is_alive:
             _log.warning("%s", self._bury())
-        if not self._child and self._has_served:
+        is_due = self._retry_seconds and time.monotonic() >= self._retry_at
+        if not self._child and (self._has_served or is_due):
             try:
                 self._load()
             except EdgeserveError as error:
@@ -71,7 +83,7 @@ class Supervisor:
 
     def unload(self) -> bool:
         """Have the child save its prompts and exit. False if there is none."""
-        self._has_served = False
+        self._has_served, self._retry_seconds = False, 0.0
         if not (child := self._child):
             return False
         self._ask(child.pipe, Word.STOP, LAST_SAVE_SECONDS + 5)
@@ -114,17 +126,25 @@ class Supervisor:
             wait_for_load(child)
         except (EdgeserveError, OSError) as error:
             self._child = None
+            self._back_off()
             cause = "The server is shutting down." if self._is_closed else error
             raise ModelError(f"The model was not loaded again: {cause}") from error
         finally:
             self._is_loading = False
+        self._retry_seconds = 0.0
         return child
 
     def _bury(self) -> str:
         assert self._child
         child, self._child = self._child, None
         self._withdraw_ultimatum()
+        if not child.is_responsive:
+            self._back_off()
         return f"The model's process ended ({child.end()})."
+
+    def _back_off(self) -> None:
+        self._retry_seconds = min(2 * self._retry_seconds or _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+        self._retry_at = time.monotonic() + self._retry_seconds
 
     def _ask(self, pipe: Pipe, order: Job | Word, seconds: float) -> None:
         """Kill the child unless it obeys within `seconds`."""
