@@ -8,7 +8,7 @@ from edgeserve.conversation import Conversation, Strictness, Tool
 from edgeserve.dialects import Markers, Plan, Start, arguments_schema
 from edgeserve.dialects.shape import Shape
 from edgeserve.errors import RequestError
-from edgeserve.grammar import CompiledSchema, SchemaError, compile_schema
+from edgeserve.grammar import CompiledSchema, SchemaError, compile_answer
 
 _log = logging.getLogger(__name__)
 
@@ -89,6 +89,6 @@ def _answer(conversation: Conversation) -> CompiledSchema | None:
     if conversation.answer_schema is None:
         return None
     try:
-        return compile_schema(conversation.answer_schema)
+        return compile_answer(conversation.answer_schema)
     except SchemaError as error:
         raise RequestError(f"The answer's schema is unusable: {error}", "response_format") from error

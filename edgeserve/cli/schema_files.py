@@ -41,9 +41,11 @@ class Entry:
 
     def compile(self) -> CompiledSchema:
         """As the server would."""
-        from edgeserve.grammar import compile_arguments, compile_schema
+        from edgeserve.grammar import compile_answer, compile_arguments, compile_schema
 
-        return compile_arguments(self.schema) if self.is_tool else compile_schema(self.schema)
+        if self.is_tool:
+            return compile_arguments(self.schema)
+        return compile_answer(self.schema) if self.pointer else compile_schema(self.schema)
 
 
 def read_entries(path: Path) -> list[Entry]:

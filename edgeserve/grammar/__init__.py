@@ -5,10 +5,10 @@
 hold is left to `final_check`, and `vet/` checks GBNF that someone else wrote.
 """
 
-from edgeserve.grammar.compiler import CompiledSchema, compile_arguments, compile_schema
+from edgeserve.grammar.compiler import CompiledSchema, compile_answer, compile_arguments, compile_schema
 from edgeserve.grammar.emit.tags import Tags
 from edgeserve.grammar.gbnf import to_gbnf
-from edgeserve.grammar.reports import Grammar, SchemaError, Unenforced, Violation
+from edgeserve.grammar.reports import Grammar, Ignored, SchemaError, Unenforced, Violation
 from edgeserve.grammar.text import ANY_CHAR, SPACE, one_of, text_through, text_without
 from edgeserve.grammar.vet import GbnfError, check_gbnf
 
@@ -18,11 +18,13 @@ __all__ = [
     "CompiledSchema",
     "GbnfError",
     "Grammar",
+    "Ignored",
     "SchemaError",
     "Tags",
     "Unenforced",
     "Violation",
     "check_gbnf",
+    "compile_answer",
     "compile_arguments",
     "compile_schema",
     "one_of",

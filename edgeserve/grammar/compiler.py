@@ -14,8 +14,9 @@ from edgeserve.grammar.emit.tags import Tags, TagSyntax
 from edgeserve.grammar.emit.values import Values
 from edgeserve.grammar.gbnf import to_gbnf
 from edgeserve.grammar.machine import Machine, TooComplexError
+from edgeserve.grammar.places import Path, Places
 from edgeserve.grammar.regular.automata import Dfa, matches
-from edgeserve.grammar.reports import SchemaError, Unenforced, Violation
+from edgeserve.grammar.reports import Ignored, SchemaError, Unenforced, Violation
 from edgeserve.grammar.schema.normalize import Normalizer
 from edgeserve.grammar.schema.objects import members
 from edgeserve.grammar.schema.reader import read
@@ -40,10 +41,15 @@ class CompiledSchema:
     _text: str
     _is_arguments: bool
     _types: list[_MemberTypes]
+    _closes_objects: bool
+    ignored: tuple[Ignored, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled copy can check values but has no grammar, which is large and travels as GBNF."""
-        return {name: vars(self)[name] for name in ("unenforced", "_text", "_is_arguments", "_types")}
+        return {
+            name: vars(self)[name]
+            for name in ("unenforced", "ignored", "_text", "_is_arguments", "_types", "_closes_objects")
+        }
 
     @cached_property
     def _schema(self) -> Subschema:
@@ -75,10 +81,43 @@ class CompiledSchema:
             return [Violation((), "type", "the arguments are not an object", final=True)]
         return final_check.violations(self._schema, value)
 
+    def undeclared(self, value: Any) -> list[Violation]:
+        """The keys in `value` that the standard allows and the grammar does not."""
+        return self._places().undeclared(value)
+
+    def declared_keys(self, path: Path) -> tuple[str, ...]:
+        """The property names of the object at `path`, over all branches."""
+        return self._places().declared_keys(path)
+
+    def required_keys(self, path: Path) -> frozenset[str]:
+        """Those that every branch requires."""
+        return self._places().required_keys(path)
+
+    def types_at(self, path: Path) -> frozenset[str]:
+        """The JSON types allowed at `path`, or all six if nothing is known. An integer is a `number`."""
+        return self._places().types(path)
+
+    def options_at(self, path: Path) -> tuple[Any, ...]:
+        """The `enum` and `const` values at `path`, over all branches. Some branch may take others too."""
+        return self._places().options(path)
+
+    def _places(self) -> Places:
+        return Places(
+            self._schema,
+            Normalizer(self._schema),
+            closes_objects=self._closes_objects,
+            is_arguments=self._is_arguments,
+        )
+
 
 def compile_schema(schema: Any) -> CompiledSchema:
     """The grammar of the values that pass `schema`. Objects are open, as the standard has them."""
-    return _lookup(schema, is_arguments=False, tags=None)
+    return _lookup(schema, is_arguments=False, tags=None, closes=False)
+
+
+def compile_answer(schema: Any) -> CompiledSchema:
+    """The grammar of structured output: any value, with no key invented beside listed properties."""
+    return _lookup(schema, is_arguments=False, tags=None, closes=True)
 
 
 def compile_arguments(schema: Any, tags: Tags | None = None) -> CompiledSchema:
@@ -86,27 +125,27 @@ def compile_arguments(schema: Any, tags: Tags | None = None) -> CompiledSchema:
 
     With `tags`, it is the grammar of the top-level members alone, one after another.
     """
-    return _lookup(schema, is_arguments=True, tags=tags)
+    return _lookup(schema, is_arguments=True, tags=tags, closes=True)
 
 
-def _lookup(schema: Any, is_arguments: bool, tags: Tags | None) -> CompiledSchema:
+def _lookup(schema: Any, is_arguments: bool, tags: Tags | None, closes: bool) -> CompiledSchema:
     try:
         text = json.dumps(schema)
     except (TypeError, ValueError, RecursionError) as error:
         raise SchemaError("", "", f"is not JSON: {error}. Pass plain dicts and lists.") from None
-    outcome = _outcome(text, is_arguments, tags)
+    outcome = _outcome(text, is_arguments, tags, closes)
     if isinstance(outcome, SchemaError):
         raise SchemaError(*outcome.args)
     return outcome
 
 
 @lru_cache(maxsize=512)
-def _outcome(text: str, is_arguments: bool, tags: Tags | None) -> CompiledSchema | SchemaError:
+def _outcome(text: str, is_arguments: bool, tags: Tags | None, closes: bool) -> CompiledSchema | SchemaError:
     """Refusals are kept too, since a client sends its tools again with every turn."""
     seconds = _SECONDS * max(1, len(text) / _ORDINARY_LENGTH)
     try:
         with budget.limited_to(seconds):
-            return _compile(text, is_arguments, tags)
+            return _compile(text, is_arguments, tags, closes)
     except SchemaError as error:
         return SchemaError(*error.args)  # without the traceback, and all that it holds on to
     except TimeoutError:
@@ -123,10 +162,10 @@ def _read(text: str) -> Subschema:
     return read(json.loads(text))
 
 
-def _compile(text: str, is_arguments: bool, tags: Tags | None) -> CompiledSchema:
+def _compile(text: str, is_arguments: bool, tags: Tags | None, closes: bool) -> CompiledSchema:
     schema = _read(text)
     wanted = term(schema)
-    inventory = Inventory(Normalizer(schema), closes_objects=is_arguments)
+    inventory = Inventory(Normalizer(schema), closes_objects=closes)
     values = Values(inventory)
     shapes = inventory.arguments(wanted) if is_arguments else inventory.shapes(wanted)
     if not shapes:
@@ -147,7 +186,7 @@ def _compile(text: str, is_arguments: bool, tags: Tags | None) -> CompiledSchema
         {key: frozenset(each.json_type for each in shapes_of(value)) for key, (value,) in members([shape])}
         for shape in objects
     ]
-    return CompiledSchema(root, values.finish(), text, is_arguments, types)
+    return CompiledSchema(root, values.finish(), text, is_arguments, types, closes)
 
 
 def _types_of(key: str, types: _MemberTypes) -> frozenset[str]:

@@ -32,6 +32,15 @@ class Unenforced:
     reason: str
 
 
+@dataclass(frozen=True, order=True, slots=True)
+class Ignored:
+    """A keyword that is set aside, as it cannot be read or contradicts another. Nothing enforces it."""
+
+    pointer: str
+    keyword: str
+    reason: str
+
+
 @dataclass(frozen=True, slots=True)
 class Grammar:
     """GBNF whose start rule is `root`, and each keyword that it does not hold."""

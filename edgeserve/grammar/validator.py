@@ -25,7 +25,7 @@ def errors_in(value: Any, schema: Subschema) -> _Errors:
     return _Validator(schema).iter_errors(value)
 
 
-def _passes(value: Any, schema: Subschema) -> bool:
+def passes(value: Any, schema: Subschema) -> bool:
     return next(errors_in(value, schema), None) is None
 
 
@@ -38,7 +38,7 @@ def _reference(validator: Any, target: Subschema, value: Any, schema: Subschema)
 
 
 def _conditional(validator: Any, condition: Subschema, value: Any, schema: Subschema) -> _Errors:
-    consequence = schema.get("then" if _passes(value, condition) else "else")
+    consequence = schema.get("then" if passes(value, condition) else "else")
     if consequence and (causes := list(validator.descend(value, consequence))):
         yield ValidationError("", context=causes)
 
@@ -134,16 +134,16 @@ def _evaluated(value: Any, schema: Subschema, leaving_out: str = "") -> set[str 
     if not is_object:
         found.update(range(len(schema.get("prefixItems", ()))))
         if "contains" in schema:
-            found.update(index for index, item in enumerate(value) if _passes(item, schema["contains"]))
+            found.update(index for index, item in enumerate(value) if passes(item, schema["contains"]))
     applied = [part for word in ("allOf", *REFERENCES) if word in schema for part in schema.under(word)]
-    applied += [part for word in ("anyOf", "oneOf") for part in schema.get(word, ()) if _passes(value, part)]
+    applied += [part for word in ("anyOf", "oneOf") for part in schema.get(word, ()) if passes(value, part)]
     applied += [
         schema[word][key] for word in DEPENDENCIES for key in _keys(value) if key in schema.get(word, ())
     ]
     if "if" in schema:
         applied += [
             schema[word]
-            for word in (("if", "then") if _passes(value, schema["if"]) else ("else",))
+            for word in (("if", "then") if passes(value, schema["if"]) else ("else",))
             if word in schema
         ]
     budget.check()

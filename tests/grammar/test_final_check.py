@@ -49,8 +49,8 @@ def test_odd_values_never_raise():
 
 def test_a_message_stays_short():
     (violation,) = compile_schema({"maxLength": 1}).violations("a" * 10_000)
-    assert len(violation.message) < 400
-    assert violation.message.endswith("is too long")
+    assert len(violation.message) < 700
+    assert violation.message.endswith("has 10000 characters, and the maximum is 1")
 
 
 def test_arguments_are_an_object():

@@ -121,10 +121,7 @@ class Inventory:
                 case _:
                     settled.append(shape)
         kept = tuple(dict.fromkeys(filter(None, settled)))
-        if not self._closes_objects:
-            return kept
-        # To fail a rival branch by inventing an argument is a last resort.
-        return tuple(each for each in kept if not objects.invents_keys(each)) or kept
+        return objects.without_invented_keys(kept) if self._closes_objects else kept
 
     def _settle_array(self, shape: ArrayShape) -> ArrayShape | None:
         if shape.unique:

@@ -65,7 +65,12 @@ def closed(shape: ObjectShape, *, is_root: bool) -> ObjectShape:
     return shape if shape.least > len(names) else replace(shape, rules=(KeyRule(ANY_TEXT, names, NEVER),))
 
 
-def invents_keys(shape: Shape) -> bool:
+def without_invented_keys(shapes: Shapes) -> Shapes:
+    """To fail a rival branch by inventing a key is a last resort."""
+    return tuple(shape for shape in shapes if not _invents_keys(shape)) or shapes
+
+
+def _invents_keys(shape: Shape) -> bool:
     """Whether it lists its properties, yet requires a key that only some negated schema speaks of."""
     if not isinstance(shape, ObjectShape) or not shape.listed:
         return False
