@@ -19,6 +19,7 @@ class Checkpoint:
 
     repository: str
     pre_tokenizer: str
+    files: Sequence[str] = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A Llama-architecture checkpoint in BF16 safetensors, rewritten as GGUF."""
+"""A Llama or SmolLM3 checkpoint in BF16 safetensors, rewritten as GGUF."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -24,17 +24,21 @@ def convert(
 ) -> None:
     files = "config.json", "tokenizer.json", "tokenizer_config.json"
     config, tokenizer, tokenizer_config = (json.loads(checkpoint[file].read_bytes()) for file in files)
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     writer.add_name(name)
     _add_shape(writer, config)
     _add_tokenizer(writer, tokenizer, config)
     writer.add_tokenizer_pre(pre_tokenizer)
-    writer.add_chat_template(tokenizer_config["chat_template"])
+    writer.add_chat_template(
+        tokenizer_config.get("chat_template") or checkpoint["chat_template.jinja"].read_text(encoding="utf-8")
+    )
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     tensors = {
         names.get_name(source, try_suffixes=[".weight"]) or source: tensor
-        for source, tensor in _read_safetensors(checkpoint["model.safetensors"]).items()
+        for file, path in checkpoint.items()
+        if file.endswith(".safetensors")
+        for source, tensor in _read_safetensors(path).items()
     }
     for key, tensor in tensors.items():
         if tensor.ndim == 1:
@@ -66,13 +70,16 @@ def _add_shape(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> None:
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Mapping[str, Any], config: Mapping[str, Any]) -> None:
-    ids = tokenizer["model"]["vocab"]
-    control = {added["content"] for added in tokenizer["added_tokens"] if added["special"]}
+    model, added = tokenizer["model"], tokenizer["added_tokens"]
+    ids = model["vocab"] | {each["content"]: each["id"] for each in added}
+    types = {
+        each["content"]: TokenType.CONTROL if each["special"] else TokenType.USER_DEFINED for each in added
+    }
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_token_list(tokens)
-    writer.add_token_types([TokenType.CONTROL if token in control else TokenType.NORMAL for token in tokens])
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([types.get(token, TokenType.NORMAL) for token in tokens])
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

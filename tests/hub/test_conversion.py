@@ -12,6 +12,7 @@ from edgeserve.runtime import Context, Model
 
 WIDTH, HEADS, TOKENS = 64, 2, [*bytes_to_unicode().values(), "ab", "<|im_end|>"]
 CONFIG = {
+    "model_type": "llama",
     "vocab_size": len(TOKENS),
     "max_position_embeddings": 512,
     "hidden_size": WIDTH,
@@ -70,10 +71,9 @@ def reference_logits(tokens):
     return weights["model.embed_tokens"] @ norm(x, "model.norm")
 
 
-@pytest.fixture
-def cache(tmp_path, hub):
+def safetensors(tensors):
     index, offset = {}, 0
-    for name, bits in BITS.items():
+    for name, bits in tensors.items():
         index[f"{name}.weight"] = {
             "dtype": "BF16",
             "shape": bits.shape,
@@ -81,17 +81,20 @@ def cache(tmp_path, hub):
         }
         offset += bits.nbytes
     header = json.dumps(index).encode()
+    return b"".join([len(header).to_bytes(8, "little"), header, *map(np.ndarray.tobytes, tensors.values())])
+
+
+@pytest.fixture
+def cache(tmp_path, hub):
     tokenizer = {
         "model": {"vocab": {token: id for id, token in enumerate(TOKENS)}, "merges": ["a b"]},
-        "added_tokens": [{"content": TOKENS[-1], "special": True}],
+        "added_tokens": [{"id": len(TOKENS) - 1, "content": TOKENS[-1], "special": True}],
     }
     files = {
         "config.json": json.dumps(CONFIG).encode(),
         "tokenizer.json": json.dumps(tokenizer).encode(),
         "tokenizer_config.json": b'{"chat_template": "SmolLM"}',
-        "model.safetensors": b"".join(
-            [len(header).to_bytes(8, "little"), header, *map(np.ndarray.tobytes, BITS.values())]
-        ),
+        "model.safetensors": safetensors(BITS),
     }
     for name in ("smollm2", "smollm2:360m", "smollm2:135m"):
         hub.repositories[catalogue()[name].checkpoint.repository] = files
