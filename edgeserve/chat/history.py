@@ -1,51 +1,63 @@
 """Messages as clients send them, put into the order that templates assume."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 
-from edgeserve.conversation import Call, Message
+from edgeserve.conversation import Message
 from edgeserve.dialects.shape import Block, first_literal
 
 _NO_RESULT = Message("tool", "(no result)")
 
 
 def tidy(messages: Sequence[Message], reasoning: Block | None) -> tuple[Message, ...]:
-    """One opening system message; unique call ids; and one result after each call, in call order."""
-    opening = list(takewhile(lambda message: message.role == "system", messages))
+    """One opening system message; unique call ids; and one result right after each call, in call order."""
+    opening = list(takewhile(lambda message: message.role == "system" and not message.tools, messages))
     tidied = [Message("system", "\n\n".join(message.content for message in opening))] if opening else []
+    turns, results = _pair(messages[len(opening) :])
+    for message, strays in turns:
+        tidied.append(_split_reasoning(message, reasoning))
+        # Most formats pair results with calls by position, so a missing one must keep its place.
+        for call in message.calls:
+            # An id that fits no call may be one that the client mangled: such results go by position.
+            result = results.get(call.id) or (strays.popleft() if strays else _NO_RESULT)
+            tidied.append(replace(result, call_id=call.id))
+        tidied.extend(map(_as_user, strays))
+    return tuple(tidied)
+
+
+def without_late_tools(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """For a model that reads every tool at the top."""
+    kept = (replace(message, tools=()) for message in messages if message.content or not message.tools)
+    return tuple(kept) or (Message("user"),)
+
+
+def _pair(messages: Sequence[Message]) -> tuple[list[tuple[Message, deque[Message]]], dict[str, Message]]:
+    """The other messages, each with the stray results that follow it; and results by their calls' new ids."""
+    turns: list[tuple[Message, deque[Message]]] = []
+    results: dict[str, Message] = {}
+    waiting: dict[str, deque[str]] = {}  # new ids, by the client's
     numbers = count()
-    asked: list[tuple[str, Call]] = []  # the last message's calls, with the ids that the client gave them
-    results: list[Message] = []
-    for message in messages[len(opening) :]:
-        if message.role == "tool":
-            results.append(message)
-            continue
-        tidied.extend(_answers(asked, results))
-        asked, results = [(call.id, replace(call, id=f"call_{next(numbers)}")) for call in message.calls], []
-        tidied.append(_split_reasoning(replace(message, calls=tuple(call for _, call in asked)), reasoning))
-    return (*tidied, *_answers(asked, results))
-
-
-def _answers(asked: Sequence[tuple[str, Call]], results: Sequence[Message]) -> Iterator[Message]:
-    """Most formats pair results with calls by position, so a missing one must keep its place."""
-    waiting: defaultdict[str, deque[Call]] = defaultdict(deque)
-    for client_id, call in asked:
-        waiting[client_id].append(call)
-    by_call: dict[Call, Message] = {}
-    strays: deque[Message] = deque()
-    for result in results:
-        if waiting[result.call_id]:
-            by_call[waiting[result.call_id].popleft()] = result
+    for message in messages:
+        if message.role != "tool":
+            calls = tuple(replace(call, id=f"call_{next(numbers)}") for call in message.calls)
+            # Some clients use the same ids in every turn, and then a result is for the latest.
+            waiting |= {call.id: deque() for call in message.calls}
+            for sent, call in zip(message.calls, calls, strict=True):
+                waiting[sent.id].append(call.id)
+            turns.append((replace(message, calls=calls), deque()))
+        elif unanswered := waiting.get(message.call_id):
+            results[unanswered.popleft()] = message
+        elif turns:
+            turns[-1][1].append(message)
         else:
-            strays.append(result)
-    for _, call in asked:
-        # An id that fits no call may be one that the client mangled: such results go by position.
-        result = by_call.get(call) or (strays.popleft() if strays else _NO_RESULT)
-        yield replace(result, call_id=call.id)
-    for stray in strays:
-        yield Message("user", f"A tool returned:\n{stray.content}")
+            turns.append((_as_user(message), deque()))
+    return turns, results
+
+
+def _as_user(result: Message) -> Message:
+    return Message("user", f"A tool returned:\n{result.content}")
 
 
 def _split_reasoning(message: Message, reasoning: Block | None) -> Message:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from edgeserve.chat.guard import Guard
-from edgeserve.chat.history import tidy
+from edgeserve.chat.history import tidy, without_late_tools
+from edgeserve.chat.probe import probed
 from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects import CHATML, Dialect, Start, Template, detect
 from edgeserve.dialects.shape import Shape, first_literal, spell
@@ -23,10 +24,10 @@ class Prompter:
         """`dialect` and `template` are the user's choices, over those of the model's file."""
         source = template or vocabulary.metadata("tokenizer.chat_template") or ""
         bos, eos = vocabulary.text(vocabulary.bos), vocabulary.text(vocabulary.eos)
-        self.dialect = dialect = dialect or detect(source, vocabulary.metadata)
         self._vocabulary = vocabulary
         self._template = Template(source or CHATML, bos, eos, chosen=bool(template))
-        trusted = [self._template.source, *dialect.shape.literals(), *dialect.prompt_markers]
+        self.dialect = probed(dialect or detect(source, vocabulary.metadata), self._template, bool(dialect))
+        trusted = [self._template.source, *self.dialect.shape.literals(), *self.dialect.prompt_markers]
         self._guard = Guard(vocabulary, trusted)
 
     def prompt(self, conversation: Conversation) -> Prompt:
@@ -67,8 +68,14 @@ def write_prompt(
     guard: Callable[[Conversation], Conversation] = lambda conversation: conversation,
 ) -> tuple[str, Start]:
     """The prompt's text, and where in the turn it leaves off."""
-    tidied = replace(conversation, messages=tidy(conversation.messages, dialect.shape.reasoning))
-    conversation, begun = _take_begun_turn(guard(tidied))
+    is_begun, messages = _ends_in_begun_turn(conversation), conversation.messages
+    messages = tidy(
+        messages if dialect.has_late_tools else without_late_tools(messages), dialect.shape.reasoning
+    )
+    conversation, begun = guard(replace(conversation, messages=messages)), Message("assistant")
+    if is_begun:
+        *earlier, begun = conversation.messages
+        conversation = replace(conversation, messages=tuple(earlier) or (Message("user"),))
     text = dialect.render(conversation, template)
     more, start = _lead_in(conversation, begun, dialect, _start_after(text, dialect.shape))
     return text + more, start
@@ -100,14 +107,12 @@ def _lead_in(conversation: Conversation, begun: Message, dialect: Dialect, start
     return closed + spell(shape.text.open) + begun.content, Start.IN_TEXT
 
 
-def _take_begun_turn(conversation: Conversation) -> tuple[Conversation, Message]:
+def _ends_in_begun_turn(conversation: Conversation) -> bool:
     """A trailing assistant message is continued, unless the answer must have a form of its own."""
-    *earlier, last = conversation.messages
+    last = conversation.messages[-1]
     has_form = (
         conversation.tool_choice == "required"
         or conversation.answer_schema is not None
         or conversation.answer_grammar is not None
     )
-    if last.role != "assistant" or has_form:
-        return conversation, Message("assistant")
-    return replace(conversation, messages=tuple(earlier) or (Message("user"),)), last
+    return last.role == "assistant" and not last.calls and not has_form

@@ -28,6 +28,8 @@ class Dialect:
     refusals: tuple[str, ...] = ()
     #: Whether tool results stand inside the assistant's turn, so that no empty reasoning follows them.
     resumes_after_results: bool = False
+    #: Whether `render` shows a system message's tools where it stands. If not, it is given no such message.
+    has_late_tools: bool = False
     #: The token that ends a turn, if llama.cpp may not know it for one.
     end_marker: str = ""
     #: Markers that `render` writes, besides the template's and the shape's.

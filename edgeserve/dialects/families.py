@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from edgeserve.dialects import deepseek_v3, dsml, kimi_k2, kimi_k3, plain, qwen, smollm2
+from edgeserve.dialects import deepseek_v3, dsml, kimi_k2, kimi_k3, plain, qwen, smollm2, smollm3
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.errors import EdgeserveError
 
@@ -19,6 +19,8 @@ _BY_TEMPLATE = (
     (kimi_k2.K25, ("<|tool_calls_section_begin|>", "tools_ts_str")),
     (kimi_k2.K2_THINKING, ("<|tool_calls_section_begin|>", "<think>")),
     (kimi_k2.K2, ("<|tool_calls_section_begin|>",)),
+    (smollm3.SMOLLM3, ("xml_tools", "/no_think")),
+    (smollm3.SMOLLM3, ("SmolLM", "/no_think")),
     (qwen.QWEN35, ("<function=", "<parameter=", "<tool_call>", "</think>")),
     (qwen.QWEN3_CODER, ("<function=", "<parameter=", "<tool_call>")),
     (qwen.QWEN3, ("<tool_call>", "</think>")),
@@ -32,6 +34,7 @@ _BY_ARCHITECTURE = {
     "kimi-linear": kimi_k2.LINEAR,
     "kimi-k3": kimi_k3.K3,
     "kimi-k31": kimi_k3.K3,
+    "smollm3": smollm3.SMOLLM3,
 }
 #: The last resort, for a file without a template: the plainest family with its pre-tokenizer.
 _BY_PRE_TOKENIZER = {
@@ -45,7 +48,7 @@ _ALL = (
     *(deepseek_v3.V3, deepseek_v3.R1, deepseek_v3.V31, dsml.V32, dsml.V4, dsml.V41),
     *(kimi_k2.K2, kimi_k2.K2_THINKING, kimi_k2.K25, kimi_k2.LINEAR, kimi_k3.K3),
     *(qwen.HERMES, qwen.QWEN3, qwen.QWEN3_CODER, qwen.QWEN35),
-    *(smollm2.SMOLLM2, plain.PLAIN, plain.PLAIN_THINKING),
+    *(smollm2.SMOLLM2, smollm3.SMOLLM3, plain.PLAIN, plain.PLAIN_THINKING),
 )
 DIALECTS = {dialect.name: dialect for dialect in _ALL}
 

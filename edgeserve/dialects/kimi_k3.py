@@ -1,12 +1,13 @@
 """Kimi K3: nested tags, built from four marker tokens and plain words. Even a plain answer is wrapped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from edgeserve.conversation import Call, Conversation
+from edgeserve.conversation import Call, Conversation, Message, Tool
 from edgeserve.dialects import plain
 from edgeserve.dialects.dialect import Dialect
-from edgeserve.dialects.rendering import ANY_OBJECT, declare, render_template, shown_tools
+from edgeserve.dialects.rendering import ANY_OBJECT, declare, render_template
 from edgeserve.dialects.shape import Block, Calls, Parameters, Shape
 from edgeserve.dialects.spelling import spell_calls
 from edgeserve.dialects.template import Template
@@ -38,6 +39,7 @@ _CALLS = Calls(
 
 
 def _render(conversation: Conversation, template: Template) -> str:
+    conversation = replace(conversation, messages=tuple(_declarations_apart(conversation.messages)))
     if not (template.chosen or _END in template.source):
         return "".join(_in_own_words(conversation))
     if not template.shows_tools:
@@ -48,12 +50,26 @@ def _render(conversation: Conversation, template: Template) -> str:
         template,
         _arguments,
         # K3 is told when it must not call, and goes on seeing the tools.
-        tools=[declare(tool) for tool in conversation.tools] or None,
+        tools=[declare(tool) for tool in _first_tools(conversation)] or None,
         tool_choice=conversation.tool_choice if conversation.tools else None,
         thinking_effort=_effort(conversation),
         response_format=None if schema is None else "json_object" if schema == ANY_OBJECT else "json_schema",
         response_schema=schema,
     )
+
+
+def _declarations_apart(messages: Sequence[Message]) -> Iterator[Message]:
+    """The template drops the text of a message that declares tools."""
+    for message in messages:
+        if message.tools and message.content:
+            yield from (replace(message, tools=()), replace(message, content=""))
+        else:
+            yield message
+
+
+def _first_tools(conversation: Conversation) -> list[Tool]:
+    late = {tool.name for message in conversation.messages for tool in message.tools}
+    return [tool for tool in conversation.tools if tool.name not in late]
 
 
 def _effort(conversation: Conversation) -> str:
@@ -69,13 +85,17 @@ def _arguments(call: Call) -> dict[str, Any] | str:
 def _in_own_words(conversation: Conversation) -> Iterator[str]:
     """The trained structure, for a file that carries no K3 template."""
     thinks = conversation.thinking.enabled is not False
-    if tools := shown_tools(conversation):
-        listing = to_json(tools, separators=(",", ":"), sort_keys=True)
-        yield _notice("tool-declare", f"# Tools\nYou may call these:\n\n```json\n{listing}\n```")
+    may_call = conversation.tool_choice != "none"
+    if may_call and (tools := _first_tools(conversation)):
+        yield _declaration("# Tools\nYou may call these:", tools)
     if thinks:
         yield _notice("thinking-effort", f"Reason with `thinking_effort={_effort(conversation)}`.")
     labels: dict[str, str] = {}
     for message in conversation.messages:
+        if message.tools:
+            if may_call:
+                yield _declaration("## More tools\nFrom here on you may also call these:", message.tools)
+            continue
         text = message.content
         if message.role == "assistant":
             for index, call in enumerate(message.calls, 1):
@@ -88,6 +108,11 @@ def _in_own_words(conversation: Conversation) -> Iterator[str]:
     yield _tag("message", ' role="assistant"').open + (_THINK if thinks else _RESPONSE).open
 
 
+def _declaration(heading: str, tools: Sequence[Tool]) -> str:
+    listing = to_json([declare(tool) for tool in tools], separators=(",", ":"), sort_keys=True)
+    return _notice("tool-declare", f"{heading}\n\n```json\n{listing}\n```")
+
+
 def _notice(kind: str, text: str) -> str:
     return _tag("message", f' role="system" type="{kind}"').around(text) + _END
 
@@ -98,6 +123,7 @@ K3 = Dialect(
     _render,
     {"temperature": 1.0, "top_p": 0.95},
     states_effort=True,
+    has_late_tools=True,
     end_marker=_END,
     prompt_markers=(_END,),
 )

@@ -1,8 +1,9 @@
 """Any other chat model: tools in our own words, called in the format that most models have seen."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from edgeserve.conversation import Conversation
+from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.rendering import (
     as_plain_chat,
@@ -22,13 +23,18 @@ CALLS = Calls(
 )
 
 
-def render(conversation: Conversation, template: Template, calls: Calls = CALLS) -> str:
-    """Asks nothing of `template` but user and assistant turns."""
+def render(
+    conversation: Conversation,
+    template: Template,
+    calls: Calls = CALLS,
     # Some templates drop a system message that is not the first, and say nothing.
-    messages = late_system_as_user(as_plain_chat(conversation.messages, calls, report_results))
+    arrange: Callable[[Sequence[Message]], Sequence[Message]] = late_system_as_user,
+) -> str:
+    """Asks nothing of `template` but turns of text."""
+    messages = as_plain_chat(conversation.messages, calls, report_results)
     if tools := shown_tools(conversation):
         messages = with_system_text(messages, describe_tools(tools, calls))
-    return render_template(replace(conversation, messages=messages), template, tools=None)
+    return render_template(replace(conversation, messages=tuple(arrange(messages))), template, tools=None)
 
 
 PLAIN = Dialect("plain", Shape(CALLS), render, {"temperature": 0.8, "top_p": 0.95})

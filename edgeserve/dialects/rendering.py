@@ -49,7 +49,7 @@ def render_template(
     for messages in (conversation.messages, late_system_as_user(conversation.messages)):
         with suppress(TemplateError):
             return render(messages)
-    return render(_alternating(conversation.messages))
+    return render(alternating(conversation.messages))
 
 
 def render_opening(conversation: Conversation, template: Template, user_marker: str, **variables: Any) -> str:
@@ -72,6 +72,17 @@ def with_system_text(messages: Sequence[Message], text: str) -> tuple[Message, .
     return (Message("system", text), *messages)
 
 
+def with_user_text(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
+    """`messages` with `text` after the user's request, where it stays all through a tool loop."""
+    for at, message in reversed(list(enumerate(messages))):
+        if message.role == "user":
+            longer = replace(message, content=paragraphs([message.content, text]))
+            return (*messages[:at], longer, *messages[at + 1 :])
+        if message.role == "assistant" and not message.calls:
+            return (*messages[: at + 1], Message("user", text), *messages[at + 1 :])
+    return (*messages, Message("user", text))
+
+
 def system_first(conversation: Conversation) -> tuple[Message, ...]:
     """Its messages with one system message, the first, even if that is empty."""
     # Agents add reminders as they go. Moved to the top, each would have the whole prompt read again.
@@ -85,6 +96,18 @@ def late_system_as_user(messages: Sequence[Message]) -> tuple[Message, ...]:
         replace(message, role="user") if at and message.role == "system" else message
         for at, message in enumerate(messages)
     )
+
+
+def alternating(messages: Sequence[Message]) -> list[Message]:
+    """System text as the user's, a user turn first, and no speaker twice in a row."""
+    turns = [Message("user")]
+    for message in messages:
+        role = "user" if message.role == "system" else message.role
+        if role == turns[-1].role != "tool" and not turns[-1].calls:
+            turns[-1] = replace(message, role=role, content=paragraphs([turns[-1].content, message.content]))
+        else:
+            turns.append(replace(message, role=role))
+    return turns
 
 
 def as_plain_chat(
@@ -117,18 +140,8 @@ def _as_dict(message: Message, arguments: Callable[[Call], Any]) -> dict[str, An
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments(call)}}
             for call in message.calls
         ]
+    if message.tools:
+        spelled["tools"] = [declare(tool) for tool in message.tools]
     if message.role == "tool":
         spelled["tool_call_id"] = message.call_id
     return spelled
-
-
-def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """System text as the user's, a user turn first, and no speaker twice in a row."""
-    turns = [Message("user")]
-    for message in messages:
-        role = "user" if message.role == "system" else message.role
-        if role == turns[-1].role != "tool" and not turns[-1].calls:
-            turns[-1] = replace(message, role=role, content=paragraphs([turns[-1].content, message.content]))
-        else:
-            turns.append(replace(message, role=role))
-    return turns

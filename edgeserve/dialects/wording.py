@@ -31,7 +31,7 @@ def describe_tools(tools: Sequence[dict[str, Any]], shape: Calls) -> str:
 
 
 def describe_answer(schema: Any) -> str:
-    return f"Answer with nothing but JSON that fits this schema:\n{to_json(schema)}"
+    return f"Write your final answer as nothing but JSON that fits this schema:\n{to_json(schema)}"
 
 
 def report_results(results: Sequence[tuple[str, str]]) -> str:

@@ -195,7 +195,11 @@ KIMI_K3 = _template(
     start="{% set last = namespace(calls=[], answered=0) %}"
     + _if("tools", _k3_message("system", _K3_TOOLS, ' type="tool-declare"'))
     + _if(THINKING, _k3_message("system", "{{ thinking_effort }}", ' type="thinking-effort"')),
-    system=_k3_message("system", CONTENT),
+    system=_if(
+        "message.tools",
+        _k3_message("system", _K3_TOOLS.replace("tools", "message.tools"), ' type="tool-declare"'),
+        _k3_message("system", CONTENT),
+    ),
     user=_k3_message("user", CONTENT),
     assistant="{% set last.calls = message.tool_calls %}{% set last.answered = 0 %}"
     + _k3_message("assistant", _k3_tag("think", REASONING) + _k3_tag("response", CONTENT) + _K3_CALLS),

@@ -1,0 +1,161 @@
+"""A template may drop what it is given and say nothing, so at load each is tried on a probe conversation."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from edgeserve.chat.parser import Kind, TurnParser
+from edgeserve.conversation import Call, Conversation, Message, Tool
+from edgeserve.dialects import Dialect, Markers, Plan, Start, Template, arguments_schema, plain
+from edgeserve.dialects.rendering import alternating, late_system_as_user, with_user_text
+from edgeserve.dialects.shape import Calls, Shape
+from edgeserve.dialects.template import TemplateError
+from edgeserve.dialects.wording import describe_answer
+from edgeserve.errors import RequestError
+
+_log = logging.getLogger(__name__)
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "port": {"type": "string", "description": "Its name."},
+        "days": {"type": "integer", "description": "How far ahead."},
+    },
+    "required": ["port", "days"],
+}
+_TOOL = Tool("get_tides", "Look up a tide table.", _PARAMETERS)
+_CALLS = tuple(
+    Call(f"call_{number}", _TOOL.name, f'{{"port": "{port}", "days": 2}}')
+    for number, port in enumerate(["Bergen", "Narvik", "Larvik"])
+)
+_QUESTION = Message("user", "When is high water?")
+_RESULTS = tuple(Message("tool", f"At {at + 4} o'clock.", call_id=call.id) for at, call in enumerate(_CALLS))
+_SYSTEM, _REMINDER = Message("system", "You are a pilot."), Message("system", "Mind the fog.")
+_PROBE = Conversation(
+    (
+        *(_SYSTEM, _QUESTION, Message("assistant", calls=_CALLS[:2]), *_RESULTS[:2]),
+        *(Message("assistant", "Before dawn."), _REMINDER, Message("user", "And further north?")),
+        *(Message("assistant", "Let me look.", calls=_CALLS[2:]), _RESULTS[2]),
+    ),
+    (_TOOL,),
+)
+#: What the probe's prompt must hold.
+_EXPECTED = {
+    "tools": [_TOOL.name, "Look up a tide table."],
+    "past calls": ["Bergen", "Narvik", "Larvik"],
+    "tool results": [result.content for result in _RESULTS],
+    "system messages": [_SYSTEM.content, _REMINDER.content],
+    # Not the text beside a call, which Hermes was trained without.
+    "messages": [_QUESTION.content, "Before dawn.", "And further north?"],
+}
+
+
+def probed(dialect: Dialect, template: Template, is_chosen: bool) -> Dialect:
+    """`dialect`, mended so that the model sees all that a client sends. A chosen one keeps its format."""
+    try:
+        return _with_schema(_with_late_tools(_with_history(dialect, template, is_chosen), template), template)
+    except RequestError as error:  # it passed a bound, and would at every further try
+        _log.warning("The chat template could not be checked. %s", error)
+        return dialect
+
+
+def _with_history(dialect: Dialect, template: Template, is_chosen: bool) -> Dialect:
+    generic = plain.PLAIN_THINKING if dialect.shape.reasoning else plain.PLAIN
+    prompt = _prompt(dialect, template, _PROBE)
+    lost = _lost(prompt)
+    if dialect is generic:
+        is_foreign = template.shows_tools
+    else:
+        is_foreign = "past calls" not in lost and not _reads_back(dialect.shape.calls, prompt)
+    fault = "has a tool-call format of its own" if is_foreign else f"loses {', '.join(lost)}"
+    fault = fault if prompt else "fails on a conversation with tools"
+
+    if is_foreign and not is_chosen:
+        dialect, remedy = generic, "Using the generic format, which the model may follow less well."
+    else:
+        remedy = f"Describing the tools in edgeserve's words, in the {dialect.name} format."
+        late_as_user = _rewriting(dialect, lambda conversation: late_system_as_user(conversation.messages))
+        if sound := _first_sound((dialect, late_as_user), template):
+            return sound
+    in_own_words = (
+        replace(dialect, render=partial(plain.render, calls=dialect.shape.calls, arrange=arrange))
+        for arrange in (late_system_as_user, alternating, _with_reasoning)
+    )
+    if sound := _first_sound(in_own_words, template):
+        _log.warning("The chat template %s. %s", fault, remedy)
+    else:
+        _log.warning("The chat template %s. Give another with --chat-template.", fault)
+    return sound or dialect
+
+
+def _first_sound(candidates: Iterable[Dialect], template: Template) -> Dialect | None:
+    for candidate in candidates:
+        prompt = _prompt(candidate, template, _PROBE)
+        if not _lost(prompt) and _reads_back(candidate.shape.calls, prompt):
+            return candidate
+    return None
+
+
+def _with_reasoning(messages: Sequence[Message]) -> list[Message]:
+    """For a template that refuses an assistant's message without any."""
+    return [
+        replace(message, reasoning=message.reasoning or "\n") if message.role == "assistant" else message
+        for message in late_system_as_user(messages)
+    ]
+
+
+def _with_late_tools(dialect: Dialect, template: Template) -> Dialect:
+    if not dialect.has_late_tools:
+        return dialect
+    late = Conversation((_QUESTION, Message("system", tools=(_TOOL,))), (_TOOL,))
+    after_question = _prompt(dialect, template, late).partition(_QUESTION.content)[2]
+    return replace(dialect, has_late_tools=_TOOL.name in after_question)
+
+
+def _with_schema(dialect: Dialect, template: Template) -> Dialect:
+    """The grammar holds an answer to its schema, but cannot tell the model what the fields mean."""
+
+    def described(conversation: Conversation) -> Sequence[Message]:
+        if conversation.answer_schema is None:
+            return conversation.messages
+        return with_user_text(conversation.messages, describe_answer(conversation.answer_schema))
+
+    prompt = _prompt(dialect, template, Conversation((_QUESTION,), answer_schema=_PARAMETERS))
+    return dialect if "How far ahead." in prompt else _rewriting(dialect, described)
+
+
+def _rewriting(dialect: Dialect, rewrite: Callable[[Conversation], Sequence[Message]]) -> Dialect:
+    def render(conversation: Conversation, template: Template) -> str:
+        return dialect.render(replace(conversation, messages=tuple(rewrite(conversation))), template)
+
+    return replace(dialect, render=render)
+
+
+def _prompt(dialect: Dialect, template: Template, conversation: Conversation) -> str:
+    try:
+        return dialect.render(conversation, template)
+    except TemplateError:
+        return ""
+
+
+def _lost(prompt: str) -> list[str]:
+    return [part for part, texts in _EXPECTED.items() if not all(text in prompt for text in texts)]
+
+
+def _reads_back(calls: Calls, prompt: str) -> bool:
+    """Whether the probe's first turn, as the prompt has it, parses into the calls that it was made from."""
+    shape = Shape(calls)
+    markers = Markers(shape, {})
+    plan = Plan(Start.IN_TEXT, {_TOOL.name: arguments_schema(_PARAMETERS, shape, markers)})
+    parser = TurnParser(shape, markers, plan)
+    turns = prompt.partition(_QUESTION.content)[2]
+    read: list[Call] = []
+    for piece in (*parser.feed(turns), *parser.finish()):
+        if piece.kind is Kind.CALL:
+            read.append(Call("", piece.text, ""))
+        elif piece.kind is Kind.ARGUMENTS:
+            read[-1] = replace(read[-1], arguments=read[-1].arguments + piece.text)
+    return [(call.name, call.parsed()) for call in read[:2]] == [
+        (call.name, call.parsed()) for call in _CALLS[:2]
+    ]

@@ -1,0 +1,56 @@
+"""SmolLM3: Hermes's calls. Its template lists the tools, but drops past calls and late system messages."""
+
+import re
+from dataclasses import replace
+
+from edgeserve.conversation import Conversation
+from edgeserve.dialects.dialect import Dialect
+from edgeserve.dialects.plain import CALLS
+from edgeserve.dialects.rendering import (
+    as_plain_chat,
+    late_system_as_user,
+    render_template,
+    shown_tools,
+    with_system_text,
+)
+from edgeserve.dialects.shape import Block, Shape
+from edgeserve.dialects.template import Template
+from edgeserve.dialects.wording import describe_tools
+from edgeserve.json_values import to_json
+
+_THINK = Block("<think>~\n", "~\n</think>~\n")
+_RESULT = Block("<tool_response>\n", "\n</tool_response>")
+# The template obeys and deletes these wherever the system text has them, even in `src/thinking.py`, and
+# `/system_override` drops the tools. Only a reasoning switch that is a word of its own is left to it.
+_FALSE_SWITCH = re.compile(r"(?<=\S)/(?=(?:no_)?think)|/(?=(?:no_)?think\S|system_override)")
+_HIDDEN_SLASH = "\ud800"
+
+
+def _render(conversation: Conversation, template: Template) -> str:
+    messages = late_system_as_user(as_plain_chat(conversation.messages, CALLS, _report))
+    tools = shown_tools(conversation)
+    if tools and "xml_tools" not in template.source:  # some copies have lost that part
+        messages = with_system_text(messages, describe_tools(tools, CALLS))
+    messages = tuple(
+        replace(message, content=_FALSE_SWITCH.sub(_HIDDEN_SLASH, message.content))
+        if message.role == "system"
+        else message
+        for message in messages
+    )
+    # Given objects, the template would print them as Python does.
+    listed = [to_json(tool) for tool in tools] or None
+    prompt = render_template(replace(conversation, messages=messages), template, tools=None, xml_tools=listed)
+    return prompt.replace(_HIDDEN_SLASH, "/")
+
+
+def _report(results: list[tuple[str, str]]) -> str:
+    return "\n".join(_RESULT.around(result) for _, result in results)
+
+
+SMOLLM3 = Dialect(
+    "smollm3",
+    Shape(CALLS, _THINK),
+    _render,
+    {"temperature": 0.6, "top_p": 0.95},
+    prompt_markers=(_RESULT.around(""),),
+)
