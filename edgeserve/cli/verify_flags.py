@@ -1,11 +1,22 @@
-"""The flags of `verify` that say where requests go, and what is added to them."""
+"""The flags of `verify` that say what answers its requests, and what is added to them."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
+from edgeserve.cli.load_flags import LoadFlags, Switch
 from edgeserve.errors import EdgeserveError
+
+
+@dataclass(frozen=True)
+class RepeatableFlags(LoadFlags):
+    """Draft lengths follow the clock, and the size of a batch moves its logits."""
+
+    speculate: Annotated[
+        Switch,
+        typer.Option(envvar="EDGESERVE_SPECULATE", help="Drafting is faster, but two runs may then differ."),
+    ] = Switch.OFF
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from functools import partial
 
 import typer
 
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.verify_flags import RequestFlags, ServerFlags
+from edgeserve.cli.load_flags import LoadFlags, Switch
+from edgeserve.cli.verify_flags import RepeatableFlags, RequestFlags, ServerFlags
 from edgeserve.errors import EdgeserveError
 from edgeserve.verify.case import Json
 from edgeserve.verify.remote import RemoteModel
@@ -21,7 +21,7 @@ class Target:
 
 
 def target_for(model: str | None, server: ServerFlags, flags: LoadFlags, requests: RequestFlags) -> Target:
-    defaults, extra_body, asking = vars(LoadFlags()), requests.extra(), requests.given()
+    defaults, extra_body, asking = vars(RepeatableFlags()), requests.extra(), requests.given()
     loading = {key: str(value) for key, value in vars(flags).items() if value != defaults[key]}
     if server.base_url is not None:
         for flag in (key.replace("_", "-") for key in loading):
@@ -34,6 +34,8 @@ def target_for(model: str | None, server: ServerFlags, flags: LoadFlags, request
         raise EdgeserveError("There is nothing to test. Give --model smollm2, or a server's --base-url.")
     if server.concurrency > 1:
         raise EdgeserveError("A model in this process takes one request at a time. Leave out --concurrency.")
+    if flags.draft not in (None, "none") and flags.speculate is Switch.OFF:
+        typer.echo("Ignoring --draft, which needs --speculate on.", err=True)
     return Target({"model": model, **loading, **asking}, partial(_load, model, flags, extra_body))
 
 

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import typer
 
-from edgeserve.chat import Defaults, Worker
+from edgeserve.chat import Defaults, Reply, Worker
 from edgeserve.cli.fitting import draft_of
 from edgeserve.cli.flag_groups import with_flag_groups
 from edgeserve.cli.load_flags import LoadFlags
 from edgeserve.cli.loading import obtain, planner_for
 from edgeserve.cli.model_process import start, supervise
 from edgeserve.cli.serve_flags import SamplingFlags
+from edgeserve.conversation import Conversation
 from edgeserve.errors import EdgeserveError, ModelError
+from edgeserve.events import Event, Finish
 from edgeserve.hub import find
 from edgeserve.runtime import Vocabulary
 from edgeserve.testing.answers import Card
@@ -29,14 +31,35 @@ class Live:
         except BaseException:
             supervisor.unload()
             raise
-        worker = Worker(planner, supervisor, Defaults(sampling.given()))
+        self._worker = Worker(planner, supervisor, Defaults(sampling.given()))
         self.card = Card(planner, ready.name, ready.capacity)
-        self.submit, self.close = worker.submit, worker.join
+        self.close = self._worker.join
+
+    async def submit(self, conversation: Conversation) -> Reply:
+        return _Untimed(await self._worker.submit(conversation))
+
+
+class _Untimed(Reply):
+    """Another reply, without the durations that would make each run's response differ."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__()
+        self._reply, self.prompt_tokens = reply, reply.prompt_tokens
+
+    async def next(self) -> Event:
+        if isinstance(event := await self._reply.next(), Finish):
+            return replace(event, usage=replace(event.usage, prompt_seconds=0, output_seconds=0))
+        return event
+
+    def close(self) -> None:
+        self._reply.close()
 
 
 def _parse(arguments: Sequence[str]) -> tuple[LoadFlags, SamplingFlags]:
     """Unless told otherwise, a test's answers repeat, and its prompts are not left on disk."""
-    arguments = ["--cache-disk", "0", *arguments]
+    # Draft lengths follow the clock, and the size of a batch moves its logits.
+    speculate = "on" if "--draft" in arguments and "none" not in arguments else "off"
+    arguments = ["--cache-disk", "0", "--speculate", speculate, *arguments]
     parsed = []
 
     def keep(flags: LoadFlags, sampling: SamplingFlags) -> None:

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from edgeserve.api import bind, listen
 from edgeserve.api.guard import Access, guarded
 from edgeserve.api.server import Server
+from edgeserve.api.stamps import Stamps
 
 #: Closes the connection of the request that is being served, after what has been written to it.
 HANG_UP: ContextVar[Callable[[], object]] = ContextVar("hang_up")
@@ -22,6 +23,7 @@ _BETWEEN_TESTS = PlainTextResponse("No test that uses the edgeserve fixture is r
 class Loopback:
     def __init__(self) -> None:
         self.app: ASGIApp = _BETWEEN_TESTS
+        self.stamps = Stamps.seeded("")
         self._under_way: set[Callable[[], object]] = set()  # for each request, a way for any thread to end it
         listen(listener := bind("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -44,7 +46,8 @@ class Loopback:
         HANG_UP.set(hang_up)
         self._under_way.add(hang_up)
         try:
-            await self.app(scope, receive, send)
+            with self.stamps.in_use():
+                await self.app(scope, receive, send)
         finally:
             self._under_way.remove(hang_up)
 

@@ -11,6 +11,7 @@ from typing import get_args
 import pytest
 
 from edgeserve.api import create_app
+from edgeserve.api.stamps import Stamps
 from edgeserve.conversation import Conversation
 from edgeserve.errors import EdgeserveError
 from edgeserve.testing.answers import Source
@@ -34,6 +35,7 @@ class Server:
         self.base_url = f"{self.root_url}/v1"
         #: What the clients have asked so far, in one form for every protocol.
         self.requests: Sequence[Conversation] = self._dispatcher.requests
+        session.loopback.stamps = Stamps.seeded(test.nodeid)
         self._mount()
 
     def script(self, *turns: Turn) -> None:

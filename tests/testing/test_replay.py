@@ -94,9 +94,10 @@ def test_a_real_model_makes_a_call_that_can_be_cut(edgeserve):
     assert client.chat.completions.create(**request).choices[0].finish_reason == "length"
 
 
-def test_a_real_model_has_a_fixed_seed_and_no_disk_cache_unless_told(monkeypatch):
+def test_a_real_model_has_a_fixed_seed_and_no_disk_cache_or_drafts_unless_told(monkeypatch):
     flags, sampling = _parse([])
-    assert (sampling.seed, flags.cache_disk) == (0, 0)
+    assert (sampling.seed, flags.cache_disk, flags.speculate) == (0, 0, "off")
+    assert _parse(["--speculate", "on"])[0].speculate == _parse(["--draft", "small"])[0].speculate == "on"
     monkeypatch.setenv("EDGESERVE_SEED", "7")
     monkeypatch.setenv("EDGESERVE_CACHE_DISK", "100")
     flags, sampling = _parse([])
