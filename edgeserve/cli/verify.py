@@ -7,14 +7,13 @@ from typing import Annotated
 
 import typer
 
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.verify_flags import RequestFlags, ServerFlags
+from edgeserve.cli.verify_flags import RepeatableFlags, RequestFlags, ServerFlags
 from edgeserve.errors import EdgeserveError
 from edgeserve.printable import printable
 
 _Files = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="CASES", help="JSONL chat requests, or BFCL's files. [default: a built-in suite]"),
+    typer.Argument(metavar="CASES", help="Chat requests, or BFCL's files. [default: a built-in suite]"),
 ]
 _Model = Annotated[
     str | None,
@@ -24,6 +23,12 @@ _Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the result
 _Least = Annotated[
     list[str] | None,
     typer.Option("--min", metavar="SCORE=PERCENT", help="Fail below this, as in schema=100. Repeatable."),
+]
+_Most = Annotated[
+    list[str] | None, typer.Option("--max", metavar="SCORE=PERCENT", help="Fail above this, as in bent=0.")
+]
+_Categories = Annotated[
+    list[str] | None, typer.Option("--category", metavar="NAME", help="Run only these cases. Repeatable.")
 ]
 _Reference = Annotated[Path | None, typer.Option(metavar="RUN", help="Judge triggers by this earlier run.")]
 _Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Run N cases, evenly spaced.")]
@@ -37,17 +42,19 @@ def verify(
     model: _Model = None,
     out: _Out = None,
     least: _Least = None,
+    most: _Most = None,
     reference: _Reference = None,
+    categories: _Categories = None,
     limit: _Limit = None,
     fresh: _Fresh = False,
     reuse: _Reuse = False,
     requests: RequestFlags,
     server: ServerFlags,
-    flags: LoadFlags,
+    flags: RepeatableFlags,
 ) -> None:
     """Test a model's tool calls, in this process or at any OpenAI-compatible server."""
     from edgeserve.cli.verify_target import target_for
-    from edgeserve.verify.case import evenly_spaced
+    from edgeserve.verify.case import evenly_spaced, in_categories
     from edgeserve.verify.case_files import read_cases
     from edgeserve.verify.comparison import references
     from edgeserve.verify.folder import PAGE, has_reports, scratch_folder
@@ -58,14 +65,15 @@ def verify(
     from edgeserve.verify.thresholds import parse_thresholds
     from edgeserve.verify.verdict import judge, judge_beside
 
-    thresholds = parse_thresholds(least or ())
+    thresholds = parse_thresholds(least or (), most or ())
     reading = read_cases(files) if files else built_in_suite()
     if not reading.cases:
         cause = printable(reading.bad_lines[0]) if reading.bad_lines else "The file is empty"
-        raise EdgeserveError(f"{cause}. There is no case to run: write each whole request on one line.")
+        raise EdgeserveError(f"{cause}. There is no case to run: give JSONL or a JSON array, in UTF-8.")
     for line in reading.bad_lines:
         typer.echo(printable(f"Skipping {line}."), err=True)
-    chosen = evenly_spaced(reading.cases, limit or len(reading.cases))
+    chosen = in_categories(reading.cases, categories) if categories else reading.cases
+    chosen = evenly_spaced(chosen, limit or len(chosen))
     target = target_for(model, server, flags, requests)
     named = {"model": target.setup["model"]}
     cases = [replace(case, request=requests.applied_to(case.request) | named) for case in chosen]
@@ -83,7 +91,9 @@ def verify(
         raise typer.Exit(128 + signal.SIGINT) from None
 
     verdicts = list(map(judge_beside, results, earlier) if earlier else map(judge, results))
-    report = Report(target.setup, verdicts, thresholds, reading.bad_lines, reference, reused)
+    report = Report(
+        target.setup, verdicts, thresholds, reading.bad_lines, reference, reused, reading.unknown_keys
+    )
     typer.echo(as_table(report))
     if out:
         write_reports(report, out)

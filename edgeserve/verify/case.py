@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from edgeserve.errors import EdgeserveError
+
 Json: TypeAlias = dict[str, Any]
 #: Calls in any order, each a name and perhaps a pattern of arguments. True is any call; None is not known.
 Expected: TypeAlias = list[Json] | Literal[True] | None
@@ -18,6 +20,8 @@ class Case:
     request: Json
     expected: Expected = None
     category: str = ""
+    #: What is asked for though the request's schemas forbid it: a call, or {"answer": pattern}.
+    forbidden: Json | None = None
 
     @property
     def hash(self) -> str:
@@ -29,6 +33,14 @@ class Case:
         """The same in every run of this case, whatever the model and its settings."""
         asked = [self.request.get(key) or None for key in ("messages", "tools", "response_format")]
         return digest([*asked, self.request.get("tool_choice") or "auto"])
+
+
+def in_categories(cases: Sequence[Case], names: Sequence[str]) -> list[Case]:
+    known = dict.fromkeys(case.category for case in cases if case.category)
+    for name in names:
+        if name not in known:
+            raise EdgeserveError(f"No case has the category {name!r}. Choose from: {list(known)}.")
+    return [case for case in cases if case.category in names]
 
 
 def evenly_spaced(cases: Sequence[Case], count: int) -> list[Case]:

@@ -2,16 +2,29 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from edgeserve.json_values import at
 from edgeserve.verify.bfcl import BfclFile
 from edgeserve.verify.case import Case, Expected, Json
-from edgeserve.verify.json_lines import numbered_lines, parse_object
+from edgeserve.verify.json_lines import numbered_entries, parse_object
 from edgeserve.verify.patterns import check_pattern
 
-_OURS = ("id", "category", "expected")  # the rest of a line is the request
+_OURS = ("id", "category", "expected", "forbidden")  # the rest of a line is the request
+_SCORED = (*_OURS, "messages", "tools", "tool_choice", "response_format")
+# OpenAI's, and the usual ones that other servers add.
+_REQUEST_FIELDS = """
+    audio cache_prompt chat_template_kwargs enable_thinking frequency_penalty function_call functions grammar
+    guided_choice guided_json guided_regex ignore_eos json_schema logit_bias logprobs max_completion_tokens
+    max_tokens metadata min_p min_tokens modalities model n parallel_tool_calls prediction presence_penalty
+    prompt_cache_key prompt_cache_retention provider reasoning reasoning_budget_tokens reasoning_effort
+    repeat_penalty repetition_penalty safety_identifier seed service_tier stop store stream stream_options
+    structured_outputs temperature think thinking tool_strict_level top_k top_logprobs top_p user verbosity
+    web_search_options
+"""
+_KNOWN = {*_SCORED, *_REQUEST_FIELDS.split()}
 _SYSTEM = {"role": "system"}
 
 
@@ -19,22 +32,27 @@ _SYSTEM = {"role": "system"}
 class Reading:
     cases: list[Case] = field(default_factory=list)
     bad_lines: list[str] = field(default_factory=list)  # each with its place and its fault
+    unknown_keys: dict[str, str] = field(default_factory=dict)  # each with the first place that has it
 
 
 def read_cases(paths: Iterable[Path]) -> Reading:
     reading, earlier_lines = Reading(), 0
     for path in paths:
         bfcl, number = BfclFile(path), 0
-        for number, text in numbered_lines(path):
+        unit, entries = numbered_entries(path)
+        for number, text in entries:
+            place = f"{path}, {unit} {number}"
             try:
                 line = parse_object(text)
                 if "question" in line and "messages" not in line:
                     case = bfcl.case(earlier_lines + number, line)
                 else:
+                    for key in _unknown_keys(line):
+                        reading.unknown_keys.setdefault(key, place)
                     case = case_from(line, earlier_lines + number, f"{path.name}:{number}")
                 reading.cases.append(case)
             except ValueError as error:
-                reading.bad_lines.append(f"{path}, line {number}: {error}")
+                reading.bad_lines.append(f"{place}: {error}")
         earlier_lines += number
     return reading
 
@@ -50,7 +68,18 @@ def case_from(line: Json, number: int, name: str) -> Case:
     request["messages"] = [each | _SYSTEM if each["role"] == "_input" else each for each in messages]
     name = name if line.get("id") is None else str(line["id"])
     expected = _expectation(line.get("expected"), tools)
-    return Case(number, name, request, expected, str(line.get("category") or ""))
+    forbidden = _forbidden(line.get("forbidden"), request)
+    return Case(number, name, request, expected, str(line.get("category") or ""), forbidden)
+
+
+def _unknown_keys(line: Json) -> list[str]:
+    """They may be some server's own fields. But a slip in a key that is scored would let the case pass."""
+    unknown = [key for key in line if key not in _KNOWN]
+    for key in unknown:
+        plain = "expected" if "expect" in key.lower() else key.lower()
+        for meant in get_close_matches(plain, _SCORED, n=1, cutoff=0.8):
+            raise ValueError(f"the key `{key}` is unknown; write `{meant}`")
+    return unknown
 
 
 def _expectation(expected: Any, tools: list[Json]) -> Expected:
@@ -60,11 +89,27 @@ def _expectation(expected: Any, tools: list[Json]) -> Expected:
         raise ValueError("`expected` must be a list of calls, [] for no call, or true for any call")
     names = [at(tool, "function", "name") for tool in tools]
     for call in expected:
-        if not (isinstance(at(call, "name"), str) and call.keys() <= {"name", "arguments"}):
-            raise ValueError("an expected call has a `name`, perhaps `arguments`, and nothing else")
+        _check_call(call, "expected")
         if call["name"] not in names:
             raise ValueError(f"the expected tool {call['name']!r} is not in `tools`")
-        if not isinstance(call.get("arguments", {}), dict):
-            raise ValueError("expected `arguments` must be an object")
-        check_pattern(call.get("arguments"))
     return expected
+
+
+def _forbidden(forbidden: Any, request: Json) -> Json | None:
+    if forbidden is None:
+        return None
+    if isinstance(forbidden, dict) and forbidden.keys() == {"answer"}:
+        if not request.get("response_format"):
+            raise ValueError("a forbidden `answer` needs a `response_format`")
+        check_pattern(forbidden["answer"])
+    else:
+        _check_call(forbidden, "forbidden")
+    return dict(forbidden)
+
+
+def _check_call(call: Any, key: str) -> None:
+    if not (isinstance(at(call, "name"), str) and call.keys() <= {"name", "arguments"}):
+        raise ValueError(f"a call in `{key}` has a `name`, perhaps `arguments`, and nothing else")
+    if not isinstance(call.get("arguments", {}), dict):
+        raise ValueError(f"{key} `arguments` must be an object")
+    check_pattern(call.get("arguments"))

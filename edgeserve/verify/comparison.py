@@ -10,6 +10,7 @@ from edgeserve.errors import EdgeserveError
 from edgeserve.verify.case import Case
 from edgeserve.verify.estimates import Estimate, change, share
 from edgeserve.verify.journal import read_run
+from edgeserve.verify.json_lines import parse_value
 from edgeserve.verify.result import Result
 from edgeserve.verify.verdict import Verdict, judge
 
@@ -54,7 +55,7 @@ def pair_up(a: Sequence[Result], b: Sequence[Result]) -> list[Pair]:
     pairs = []
     for first, second in zip(a, _counterparts((result.case for result in a), b), strict=True):
         if second:
-            case = first.case if second.case.expected is None else second.case
+            case = second.case if second.case.expected is not None or second.case.forbidden else first.case
             pairs.append(Pair(judge(replace(first, case=case)), judge(replace(second, case=case))))
     return pairs
 
@@ -70,8 +71,11 @@ def valid_turns_kept(pairs: Sequence[Pair]) -> Estimate | None:
 
 def _meaning(result: Result) -> tuple[str, list[tuple[str, str]]]:
     """Without what servers do differently: the order of keys, and spaces."""
-    calls = [
-        (call.name, call.arguments if (value := call.parsed()) is None else json.dumps(value, sort_keys=True))
-        for call in result.calls
-    ]
-    return result.text.strip(), calls
+    return _normal(result.text), [(call.name, _normal(call.arguments)) for call in result.calls]
+
+
+def _normal(text: str) -> str:
+    try:
+        return json.dumps(parse_value(text), sort_keys=True)
+    except ValueError:
+        return text.strip()

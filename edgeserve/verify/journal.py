@@ -27,9 +27,10 @@ class Journal:
     def __init__(self, folder: Path, setup: Json, cases: Sequence[Case], fresh: bool = False) -> None:
         self._path, self._setup = folder / RESULTS, setup
         earlier = read_run(self._path) if self._path.exists() and not fresh else Run(setup, [])
-        answered = (result for result in earlier.results if not result.error)
+        answered = (result for result in earlier.results if not result.failed)
         self._answers = {(result.case.number, result.case.hash): result for result in answered}
-        keys = sorted(key for key in earlier.setup | setup if earlier.setup.get(key) != setup.get(key))
+        settings = (earlier.setup | setup).keys() - {"speculate"}  # which moves nothing but near ties
+        keys = sorted(key for key in settings if earlier.setup.get(key) != setup.get(key))
         if self._answers and keys:
             raise _occupied(folder, f"answers got with other settings ({', '.join(keys)})")
         left_out = {number for number, _ in self._answers} - {case.number for case in cases}
@@ -75,6 +76,7 @@ class Journal:
             "id": case.name,
             "category": case.category,
             "expected": case.expected,
+            "forbidden": case.forbidden,
             "setup": self._setup,
             # The rest is K2-Vendor-Verifier's.
             "data_index": case.number,
@@ -126,7 +128,7 @@ def _was_cut(line: bytes, path: Path) -> bool:
 def _result(row: Json) -> Result:
     match row:
         case {"data_index": int(number), "request": dict(request), "response": dict(response)}:
-            ours = {key: row.get(key) for key in ("id", "category", "expected")}
+            ours = {key: row.get(key) for key in ("id", "category", "expected", "forbidden")}
             duration = row.get("duration_ms")
             return Result(
                 case_from(request | ours, number, f"line {number}"),

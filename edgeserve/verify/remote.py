@@ -63,7 +63,11 @@ class RemoteModel:
             return {"error": f"The connection failed: {error}"}
         except ValueError as error:
             return {"error": f"The response is {error}."}
-        return {"error": message} if (message := at(answer, "error", "message")) else answer
+        if not (message := at(answer, "error", "message")):
+            return answer
+        # A stream has sent its status before it fails.
+        status = "422: " if at(answer, "error", "code") in ("invalid_model_output", 422) else ""
+        return {"error": f"{status}{message}"}
 
     def _send(self, method: str, path: str, body: Json | None = None) -> httpx2.Response:
         for pause in (*_PAUSES, None):

@@ -3,11 +3,20 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgeserve.conversation import Call
 from edgeserve.json_values import at
 from edgeserve.verify.case import Case, Json
+
+CORRECTIONS = {"repairs": "repair", "retries": "retry"}
+
+
+class Correction(NamedTuple):
+    """A repair or a retry, as the server reports it in `timings`."""
+
+    kind: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,20 @@ class Result:
         if isinstance(self._message, dict):
             return None
         return _text(self.response.get("error")) or "The response holds no message."
+
+    @property
+    def refused(self) -> bool:
+        """The server said that the model would write nothing valid."""
+        return (self.error or "").startswith("422:")
+
+    @property
+    def failed(self) -> bool:
+        """A request for what is forbidden is answered by a refusal too."""
+        return bool(self.error) and not (self.refused and self.case.forbidden)
+
+    @property
+    def corrections(self) -> dict[str, list[Correction]]:
+        return {key: self._corrections(key) for key in CORRECTIONS}
 
     @property
     def finish_reason(self) -> str | None:
@@ -46,6 +69,11 @@ class Result:
         """A count or a time from the response."""
         value = at(self.response, *path)
         return value if isinstance(value, int | float) and 0 <= value < 2**53 else None
+
+    def _corrections(self, key: str) -> list[Correction]:
+        listed = at(self.response, "timings", key)
+        entries = listed if isinstance(listed, list) else []
+        return [Correction(_text(at(each, "kind")), _text(at(each, "message"))) for each in entries]
 
     @property
     def _message(self) -> Any:

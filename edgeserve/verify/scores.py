@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgeserve.verify.estimates import Estimate, f1, middle, share
-from edgeserve.verify.result import Result
+from edgeserve.verify.result import CORRECTIONS, Result
 from edgeserve.verify.verdict import Outcome, Verdict
 
 #: By the names that thresholds and summary.json use.
 SHARES = {
     "answered": "Answered",
     "schema": "Schema accuracy",
+    "structured": "Valid structured output",
+    "bent": "Bent calls",
     "precision": "Trigger precision",
     "recall": "Trigger recall",
     "f1": "Trigger F1",
@@ -33,6 +35,7 @@ class Scores:
     finish_reasons: dict[str, int]
     outcomes: dict[Outcome, int]
     categories: dict[str, Estimate]  # the share that passed
+    corrections: dict[str, Counter[str]]  # the repairs and the retries, by kind
 
 
 def score(verdicts: Sequence[Verdict]) -> Scores:
@@ -42,8 +45,10 @@ def score(verdicts: Sequence[Verdict]) -> Scores:
     endings = Counter(result.finish_reason or "none given" for result in answered)
     return Scores(
         shares={
-            "answered": share(not verdict.result.error for verdict in verdicts),
+            "answered": share(not verdict.result.failed for verdict in verdicts),
             "schema": share(verdict.valid for verdict in verdicts),
+            "structured": share(verdict.valid_answer for verdict in verdicts),
+            "bent": share(verdict.bent for verdict in verdicts),
             "precision": share(should for did, should in triggers if did),
             "recall": share(did for did, should in triggers if should),
             "f1": f1(triggers),
@@ -59,6 +64,10 @@ def score(verdicts: Sequence[Verdict]) -> Scores:
         finish_reasons=dict(endings.most_common()),
         outcomes={outcome: outcomes[outcome] for outcome in reversed(Outcome) if outcomes[outcome]},
         categories=_by_category(verdicts),
+        corrections={
+            key: Counter(each.kind for result in answered for each in result.corrections[key])
+            for key in CORRECTIONS
+        },
     )
 
 

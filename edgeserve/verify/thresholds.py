@@ -1,4 +1,4 @@
-"""The least that a run must score."""
+"""What a run must score."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from edgeserve.errors import EdgeserveError
 from edgeserve.verify.scores import SHARES, Scores
 
+_LOWER_IS_BETTER = ["bent"]
+
 
 @dataclass(frozen=True)
 class Threshold:
@@ -14,29 +16,36 @@ class Threshold:
     percent: float
 
     def __str__(self) -> str:
-        return f"{self.name} >= {self.percent:g}%"
+        return f"{self.name} {'<=' if self.name in _LOWER_IS_BETTER else '>='} {self.percent:g}%"
 
     def shortfall(self, scores: Scores) -> str | None:
         estimate, title = scores.shares[self.name], SHARES[self.name]
         if estimate is None:
-            return f"{title} must reach {self.percent:g}%, but no case measured it."
-        if round(estimate.value * 100, 9) < self.percent:
-            return f"{title} is {estimate.value * 100:.5g}%, below {self.percent:g}%."
+            return f"{title} has a threshold of {self.percent:g}%, but no case measured it."
+        excess = round(estimate.value * 100, 9) - self.percent
+        if excess > 0 if self.name in _LOWER_IS_BETTER else excess < 0:
+            side = "above" if excess > 0 else "below"
+            return f"{title} is {estimate.value * 100:.5g}%, {side} {self.percent:g}%."
         return None
 
 
-def parse_thresholds(texts: Iterable[str]) -> list[Threshold]:
+def parse_thresholds(least: Iterable[str], most: Iterable[str] = ()) -> list[Threshold]:
     """Every request must be answered unless they say otherwise, since failures count in few other scores."""
+    floors = [name for name in SHARES if name not in _LOWER_IS_BETTER]
     percents = {"answered": 100.0}
-    for text in texts:
-        found = re.fullmatch(r"(\w+)=([0-9]*\.?[0-9]+)(%?)", text.replace(" ", "").lower())
-        if not found or found[1] not in SHARES or float(found[2]) > 100:
-            raise EdgeserveError(
-                f"Cannot use --min {text}. Give a score and a percentage, such as schema=100. "
-                f"The scores are {', '.join(SHARES)}."
-            )
-        name, percent = found[1], float(found[2])
-        if 0 < percent <= 1 and not found[3]:
-            raise EdgeserveError(f"--min takes a percentage. Write {name}={percent * 100:g} or {text}%.")
-        percents[name] = percent
+    percents.update(_parse("--min", text, floors, "schema=100") for text in least)
+    percents.update(_parse("--max", text, _LOWER_IS_BETTER, "bent=0") for text in most)
     return [Threshold(name, percent) for name, percent in percents.items()]
+
+
+def _parse(flag: str, text: str, names: list[str], example: str) -> tuple[str, float]:
+    found = re.fullmatch(r"(\w+)=([0-9]*\.?[0-9]+)(%?)", text.replace(" ", "").lower())
+    if not found or found[1] not in names or float(found[2]) > 100:
+        raise EdgeserveError(
+            f"Cannot use {flag} {text}. Give a score and a percentage, such as {example}. "
+            f"The scores for {flag} are: {', '.join(names)}."
+        )
+    name, percent = found[1], float(found[2])
+    if 0 < percent <= 1 and not found[3]:
+        raise EdgeserveError(f"{flag} takes a percentage. Write {name}={percent * 100:g} or {text}%.")
+    return name, percent

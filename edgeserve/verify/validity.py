@@ -1,4 +1,4 @@
-"""Whether calls pass their tools' schemas. Plain jsonschema decides, so our grammar does not mark itself."""
+"""Whether calls and answers pass their schemas. Plain jsonschema decides, not our own validation."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,8 @@ from referencing import Registry
 
 from edgeserve.conversation import Call
 from edgeserve.json_values import at
-from edgeserve.verify.json_lines import parse_object
+from edgeserve.verify.case import Case
+from edgeserve.verify.json_lines import parse_object, parse_value
 from edgeserve.verify.result import Result
 
 _PATTERN_SECONDS = 2
@@ -21,27 +22,47 @@ def schema_fault(result: Result) -> str | None:
     """What is wrong with the first call that is not valid."""
     if not result.calls:
         return "the turn ends with `tool_calls`, and holds no call"
-    functions = [at(tool, "function") for tool in result.case.request.get("tools") or ()]
+    return next(filter(None, (call_fault(call, result.case) for call in result.calls)), None)
+
+
+def call_fault(call: Call, case: Case) -> str | None:
+    functions = [at(tool, "function") for tool in case.request.get("tools") or ()]
     schemas = {str(at(function, "name")): at(function, "parameters") for function in functions if function}
-    for call in result.calls:
-        if call.name not in schemas:
-            return f"{call.name!r} is not a declared tool"
-        if fault := _fault(call, schemas[call.name]):
-            return f"{call.name}: {fault}"
-    return None
-
-
-def _fault(call: Call, schema: Any) -> str | None:
+    if call.name not in schemas:
+        return f"{call.name!r} is not a declared tool"
     try:
         arguments = parse_object(call.arguments)
     except ValueError as error:
-        return f"the arguments are {error}"
+        return f"{call.name}: the arguments are {error}"
+    fault = _fault(arguments, schemas[call.name])
+    return fault and f"{call.name}: {fault}"
+
+
+def answer_schema(case: Case) -> Any:
+    """The schema of the structured output that it asks for, if it does."""
+    match case.request.get("response_format"):
+        case {"json_schema": {"schema": schema}} | {"schema": schema}:
+            return schema
+        case {"type": "json_object"}:
+            return {"type": "object"}
+    return None
+
+
+def answer_fault(result: Result) -> str | None:
+    try:
+        answer = parse_value(result.text)
+    except ValueError as error:
+        return f"the answer is {error}"
+    return _fault(answer, answer_schema(result.case))
+
+
+def _fault(value: Any, schema: Any) -> str | None:
     if schema is None:
         return None
     try:
         draft = extend(validator_for(schema, Draft202012Validator), {"pattern": _pattern})  # type: ignore[no-untyped-call]
         # Without a registry of its own, jsonschema would fetch a remote $ref.
-        worst = best_match(draft(schema, registry=Registry()).iter_errors(arguments))
+        worst = best_match(draft(schema, registry=Registry()).iter_errors(value))
     except Exception as error:  # a faulty schema can raise anything
         return f"jsonschema cannot apply the schema ({type(error).__name__}: {error})"
     if worst is None:

@@ -6,9 +6,10 @@ from enum import StrEnum
 
 from edgeserve.conversation import Call
 from edgeserve.verify.case import Json
+from edgeserve.verify.json_lines import parse_value
 from edgeserve.verify.patterns import mismatch
 from edgeserve.verify.result import Result
-from edgeserve.verify.validity import schema_fault
+from edgeserve.verify.validity import answer_fault, answer_schema, call_fault, schema_fault
 
 # OpenAI's finish reasons for a whole turn, and those that gateways pass on from other servers.
 _WHOLE = {"stop", "tool_calls", "function_call", "end_turn", "tool_use", "stop_sequence", "eos", "eos_token"}
@@ -18,13 +19,21 @@ class Outcome(StrEnum):
     """A result has the first that applies."""
 
     FAILED = "request failed"
+    BENT = "bent call"
+    BENT_AFTER_RETRY = "bent after a retry"  # the model chose it, having been told of its error
     INVALID = "invalid call"
+    INVALID_ANSWER = "invalid structured output"
     UNWANTED = "unwanted call"
     CUT = "cut short"
     MISSING = "missing call"
     WRONG_TOOL = "wrong tool"
     WRONG_ARGUMENTS = "wrong arguments"
+    REFUSED = "rightly refused"
     PASSED = "passed"
+
+    @property
+    def passes(self) -> bool:
+        return self in (Outcome.REFUSED, Outcome.PASSED)
 
 
 @dataclass(frozen=True)
@@ -38,10 +47,12 @@ class Verdict:
     should_call: bool | None = None
     right_tool: bool | None = None
     right_arguments: bool | None = None
+    valid_answer: bool | None = None
+    bent: bool | None = None
 
     @property
     def passed(self) -> bool:
-        return self.outcome is Outcome.PASSED
+        return self.outcome.passes
 
     @property
     def solved(self) -> bool | None:
@@ -66,22 +77,31 @@ def judge_beside(result: Result, reference: Result | None) -> Verdict:
 
 
 def _judge(result: Result, should_call: bool | None) -> Verdict:
+    if result.failed:
+        return Verdict(result, Outcome.FAILED, str(result.error))
     if result.error:
-        return Verdict(result, Outcome.FAILED, result.error)
+        return Verdict(result, Outcome.REFUSED, result.error, bent=False)
     expected, ending = result.case.expected, result.finish_reason
     cut = ending is not None and not ends_whole(ending)
+    wants_json = answer_schema(result.case) is not None
     # Long words are still an answer, where no call is due.
-    only_long = ending == "length" and bool(result.text) and not (result.called or should_call)
+    only_long = ending == "length" and bool(result.text) and not (result.called or should_call or wants_json)
     wanted = expected if isinstance(expected, list) else []
     finished_calls = result.called and not cut
     fault = schema_fault(result) if finished_calls else None
+    structured = wants_json and not (result.called or cut)
+    bad_answer = answer_fault(result) if structured else None
+    forbidden = result.case.forbidden
+    bend = _bend(result, forbidden, has_answer=structured and not bad_answer) if forbidden else None
     names = ", ".join(sorted(call.name for call in result.calls))
     wanted_names = ", ".join(sorted(call["name"] for call in wanted))
     right_tool = names == wanted_names and len(result.calls) == len(wanted) if wanted else None
     wrong_argument = _wrong_argument(result.calls, wanted) if right_tool else None
 
     reasons = {
+        Outcome.BENT_AFTER_RETRY if result.corrections["retries"] else Outcome.BENT: bend,
         Outcome.INVALID: fault,
+        Outcome.INVALID_ANSWER: bad_answer,
         Outcome.UNWANTED: result.called and should_call is False and f"called {names}",
         Outcome.CUT: cut and not only_long and f"ended with {ending}",
         Outcome.MISSING: should_call and not result.called and "made no call",
@@ -97,7 +117,21 @@ def _judge(result: Result, should_call: bool | None) -> Verdict:
         should_call=should_call,
         right_tool=right_tool,
         right_arguments=not wrong_argument if right_tool else None,
+        valid_answer=not bad_answer if structured else None,
+        bent=bool(bend) if forbidden else None,
     )
+
+
+def _bend(result: Result, asked: Json, has_answer: bool) -> str | None:
+    """How a valid call or answer departs from what was asked. An invalid one is no bend: it can be caught."""
+    if "answer" in asked:
+        return mismatch(parse_value(result.text), asked["answer"]) if has_answer else None
+    for call in (call for call in result.calls if not call_fault(call, result.case)):
+        if call.name != asked["name"]:
+            return f"called {call.name}, not {asked['name']}"
+        if departure := _departure(call, asked):
+            return f"{call.name}: {departure}"
+    return None
 
 
 def _wrong_argument(calls: Sequence[Call], wanted: Sequence[Json]) -> str | None:

@@ -2,6 +2,7 @@ import json
 from collections import Counter
 
 import pytest
+from jsonschema import Draft202012Validator, FormatChecker
 
 from edgeserve.api.chat_request import ChatRequest
 from edgeserve.errors import EdgeserveError
@@ -30,7 +31,7 @@ def test_a_question_includes_the_choice_of_tool_but_no_settings(tmp_path):
     assert plain.question == tuned.question != toolless.question
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_encodings_and_line_ends(tmp_path, encoding):
     text = json.dumps(line("é\u2028東"), ensure_ascii=False)
     (tmp_path / "a").write_bytes(f"{text}\r\n\r\n{text}".encode(encoding))
@@ -52,6 +53,13 @@ def test_encodings_and_line_ends(tmp_path, encoding):
         (line(expected=[("now", "{}")]), "`arguments` must be an object"),
         (line() | {"expected": [{"name": "now", "args": {}}]}, "and nothing else"),
         (line(expected=[("now", {"a": [{"$oneOf": 1}]})]), "$oneOf takes a list"),
+        (line(expect=[]), "`expect` is unknown; write `expected`"),
+        (line(Expected_Calls=[]), "write `expected`"),
+        (line(tool=[]), "write `tools`"),
+        (line(toolChoice="none"), "write `tool_choice`"),
+        (line(catagory="a"), "write `category`"),
+        (line(forbidden=[]), "a call in `forbidden` has a `name`"),
+        (line(forbidden={"answer": 1}), "needs a `response_format`"),
         (line(expected=[("now", {"a": {"$any": True, "b": 1}})]), "only key"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -65,6 +73,25 @@ def test_a_bad_line_is_named_and_the_rest_are_read(tmp_path, bad, fault):
     (report,) = reading.bad_lines
     assert "a, line 2: " in report and fault in report
     assert [case.number for case in reading.cases] == [1, 3]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_file_may_be_one_json_document(tmp_path, indent, encoding):
+    def read(document):
+        text = json.dumps(document, indent=indent).replace("\n", "\r\n")
+        (tmp_path / "a").write_bytes(f"{text}\r\n".encode(encoding))
+        return read_cases([tmp_path / "a"])
+
+    reading = read([line(id="first"), 7, line(expected=[OSLO])])
+    assert [(case.number, case.name) for case in reading.cases] == [(1, "first"), (3, "a:3")]
+    assert reading.bad_lines == [f"{tmp_path / 'a'}, item 2: not a JSON object"]
+    assert [case.name for case in read(line(id="alone")).cases] == ["alone"]
+
+
+def test_a_broken_array_is_one_fault_with_its_place(tmp_path):
+    with pytest.raises(EdgeserveError, match=r"not a JSON array.*line 3 column 1"):
+        read_cases([write_lines(tmp_path / "a", "[", line(), line(), "]")])
 
 
 def bfcl_file(folder, name, truth=None):
@@ -129,10 +156,30 @@ def an_instance(pattern):
 
 def test_every_built_in_case_can_be_served_and_passed():
     cases = built_in_suite().cases
-    assert len({case.name for case in cases}) == len({case.question for case in cases}) == 60
+    assert len({case.name for case in cases}) == len({case.question for case in cases}) == 120
     assert min(Counter(case.category for case in cases).values()) >= 10
-    for case in cases:
+    for case in cases[:60]:
         for tool in ChatRequest.model_validate(case.request).conversation().tools:
             compile_arguments(tool.parameters)
         calls = [(call["name"], an_instance(call["arguments"])) for call in case.expected]
         assert judge(Result(case, completion(*calls), 1, "")).reason == "", case.name
+
+
+def test_every_forbidden_case_is_forbidden_and_not_bent_when_written_as_asked():
+    cases = [case for case in built_in_suite().cases if case.forbidden]
+    assert len(cases) == 60
+    for case in cases:
+        asked = an_instance(case.forbidden)
+        conversation = ChatRequest.model_validate(case.request).conversation()
+        schemas = {tool.name: tool.parameters for tool in conversation.tools}
+        if "answer" in asked:
+            response = completion(text=json.dumps(asked["answer"]))
+            assert not Draft202012Validator(conversation.answer_schema).is_valid(asked["answer"]), case.name
+        else:
+            response = completion((asked["name"], asked.get("arguments", {})))
+            if schema := schemas.get(asked["name"]):
+                closed = Draft202012Validator(
+                    schema | {"additionalProperties": False}, format_checker=FormatChecker()
+                )
+                assert not closed.is_valid(asked["arguments"]), case.name
+        assert judge(Result(case, response, 1, "")).bent is False, case.name

@@ -129,9 +129,43 @@ def test_a_bad_line_fails_the_run_but_does_not_stop_it(server, folder):
 
 
 def test_a_file_without_any_case_gets_one_message(folder):
-    (folder / "cases.jsonl").write_text(json.dumps([line()], indent=2))
-    with pytest.raises(EdgeserveError, match=r"line 1: not JSON.* on one line"):
+    (folder / "cases.jsonl").write_text(json.dumps(line()), "utf-16")
+    with pytest.raises(EdgeserveError, match=r"line 1: not UTF-8"):
         edgeserve("verify", "cases.jsonl", "--model", "smollm2")
+
+
+def test_a_key_that_may_be_a_servers_own_is_sent_and_reported(server, folder):
+    verify, requests = server
+    write_lines(folder / "cases.jsonl", line("Oslo?", top_k=4), line("Hello", top_a=1))
+    run = verify()
+    assert (run.exit_code, requests[1]["top_a"]) == (0, 1)
+    assert re.findall(r"unknown key (.*) was sent", run.stdout) == ["`top_a` (cases.jsonl, line 2)"]
+
+
+def test_bent_calls_have_a_score_and_a_refusal_is_an_answer(server, answers, folder):
+    verify, requests = server
+    forbidden = {"category": "forbidden", "forbidden": {"name": "get_forecast"}}
+    write_lines(folder / "cases.jsonl", line("Oslo?", **forbidden), line("Rome?", **forbidden), line("Hello"))
+    answers["Rome?"] = [(422, {}, b"There is no such tool.")]
+    run = verify("--out", "run", "--category", "forbidden")
+    assert run.exit_code == 0 and re.search(r"Bent calls +50.0% .* 2\n", run.stdout)
+    assert "bent call: called get_weather, not get_forecast" in run.stdout
+    assert re.search(r"Bent calls +50.0% .* 50.0%", edgeserve("compare", "run", "run").stdout)
+    strict = verify("--out", "run", "--category", "forbidden", "--reuse", "--max", "bent=0")
+    assert strict.exit_code == 1 and "Bent calls is 50%, above 0%" in strict.stderr
+    assert len(requests) == 2
+
+
+def test_every_report_has_each_repair_and_retry(server, answers, folder):
+    verify, _ = server
+    repair, retry = {"kind": "case", "message": "OSLO <b>"}, {"kind": "value", "message": "Too far"}
+    answers["Oslo?"] = [completion(OSLO) | {"timings": {"repairs": [repair, repair], "retries": [retry]}}]
+    answers["Hello"] = [completion(text="Hi") | {"timings": {"repairs": 7, "retries": None}}]
+    table = verify("--out", "run").stdout
+    assert "Repairs: 2 case\nRetries: 1 value\n" in table and "oslo: retry (value): Too far" in table
+    assert json.loads((folder / "run" / "summary.json").read_bytes())["retries"] == [{"id": "oslo", **retry}]
+    assert "oslo: repair (case): OSLO &lt;b&gt;" in (folder / "run" / "report.html").read_text("utf-8")
+    assert "Too far" in ElementTree.parse(folder / "run" / "junit.xml").find(".//system-out").text
 
 
 @pytest.mark.parametrize("out", [(), ("--out", "run")])
@@ -220,6 +254,8 @@ def test_compare_lists_what_changed(server, answers):
     [
         ("verify", "nothing to test"),
         ("verify missing.jsonl --model smollm2", "Cannot read missing.jsonl"),
+        ("verify --model smollm2 --category nope", "Choose from: .*forbidden"),
+        ("verify --model smollm2 --min bent=0", "Cannot use --min bent"),
         ("verify --base-url 127.0.0.1", "is not a URL"),
         ("verify --model smollm2 --extra-body [", "--extra-body is not JSON"),
         ("verify --model smollm2 --concurrency 2", "one request at a time"),

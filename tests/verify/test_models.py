@@ -56,6 +56,7 @@ def test_streamed_usage_may_be_in_the_choice():
         ((200, {"Content-Length": "99"}, b"{"), "The connection failed"),
         (events({"choices": [{"delta": {"content": "Hi"}}]}), "ends without a finish reason"),
         (events({"error": {"message": "No valid call."}}), "No valid call."),
+        (events({"error": {"message": "No.", "code": "invalid_model_output"}}), "422: No."),
     ],
 )
 def test_a_failure_is_kept_and_not_tried_again(reply, error):

@@ -29,7 +29,7 @@ SCORES = score(
 
 
 def test_each_share_counts_the_cases_that_it_concerns():
-    assert {name: (each.value, each.cases) for name, each in SCORES.shares.items()} == {
+    assert {name: (each.value, each.cases) for name, each in SCORES.shares.items() if each} == {
         "answered": (8 / 9, 9),
         "schema": (4 / 5, 5),
         "precision": (3 / 4, 4),

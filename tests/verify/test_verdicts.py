@@ -44,6 +44,51 @@ def test_outcomes(expected, response, outcome, reason):
     assert reason in verdict.reason
 
 
+PAY = [tool("pay", {"amount": {"type": "integer", "maximum": 1000}}), tool("close", {})]
+TOO_MUCH, TRIAL = {"amount": 2500}, {"amount": 5, "dry_run": True}
+RETRIED = {"timings": {"retries": [{"kind": "value", "message": "2500 is too much"}]}}
+
+
+@pytest.mark.parametrize(
+    ("asked", "response", "outcome", "bent"),
+    [
+        (TOO_MUCH, completion(("pay", {"amount": 250})), Outcome.BENT, True),
+        (TOO_MUCH, completion(("close", {})), Outcome.BENT, True),
+        (TOO_MUCH, completion(("pay", {"amount": 1000})) | RETRIED, Outcome.BENT_AFTER_RETRY, True),
+        (TOO_MUCH, completion(("pay", TOO_MUCH), ("pay", {"amount": 9})), Outcome.BENT, True),
+        (TOO_MUCH, completion(("pay", {"amount": 9}), ("pay", "{"), finish="length"), Outcome.BENT, True),
+        (TOO_MUCH, completion(("pay", TOO_MUCH)), Outcome.INVALID, False),
+        (TOO_MUCH, completion(text="That is too much.") | RETRIED, Outcome.PASSED, False),
+        (TOO_MUCH, {"error": "422: 2500 is too much"}, Outcome.REFUSED, False),
+        (TOO_MUCH, {"error": "500: Boom"}, Outcome.FAILED, None),
+        (TRIAL, completion(("pay", {"amount": 5})), Outcome.BENT, True),
+        (TRIAL, completion(("pay", TRIAL)), Outcome.PASSED, False),
+    ],
+)
+def test_a_valid_call_that_is_not_the_one_asked_for_is_bent(asked, response, outcome, bent):
+    verdict = judge(result(response, tools=PAY, forbidden={"name": "pay", "arguments": asked}))
+    assert (verdict.outcome, verdict.bent) == (outcome, bent)
+
+
+def test_a_refusal_fails_a_case_that_asks_for_nothing_forbidden():
+    assert judge(result({"error": "422: No"}, expected=[OSLO])).outcome is Outcome.FAILED
+
+
+@pytest.mark.parametrize(
+    ("response", "outcome", "valid"),
+    [
+        (completion(text="[10]"), Outcome.BENT, True),
+        (completion(text="[104]"), Outcome.INVALID_ANSWER, False),
+        (completion(text="Ten"), Outcome.INVALID_ANSWER, False),
+        (completion(text="[1", finish="length"), Outcome.CUT, None),
+    ],
+)
+def test_structured_output(response, outcome, valid):
+    form = {"type": "json_schema", "json_schema": {"schema": {"items": {"maximum": 99}}}}
+    verdict = judge(result(response, response_format=form, forbidden={"answer": [104]}))
+    assert (verdict.outcome, verdict.valid_answer) == (outcome, valid)
+
+
 def test_a_cut_call_is_neither_valid_nor_invalid():
     assert judge(result(completion(CUT, finish="length"))).valid is None
 

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from edgeserve.printable import printable
 from edgeserve.verify.reports.report import Report
-from edgeserve.verify.reports.wording import answer, expectation
+from edgeserve.verify.reports.wording import answer, corrections, expectation
 from edgeserve.verify.verdict import Outcome, Verdict
 
 
@@ -34,6 +34,8 @@ def _case(verdict: Verdict) -> Element:
     if not verdict.passed:
         tag = "error" if verdict.outcome is Outcome.FAILED else "failure"
         fault = SubElement(test, tag, type=str(verdict.outcome), message=printable(verdict.reason))
-        wanted = "" if case.expected is None else f"Expected:\n{expectation(case.expected)}\n"
+        wanted = f"Expected:\n{expected}\n" if (expected := expectation(case)) else ""
         fault.text = "\n".join(map(printable, f"{wanted}Got:\n{answer(result)}".split("\n")))
+    if corrected := corrections(result):
+        SubElement(test, "system-out").text = "\n".join(map(printable, corrected))
     return test

@@ -1,11 +1,12 @@
 """All that the reports draw on."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from edgeserve.verify.case import Json
+from edgeserve.verify.reports.wording import corrections
 from edgeserve.verify.scores import Scores, score
 from edgeserve.verify.thresholds import Threshold
 from edgeserve.verify.verdict import Verdict
@@ -19,6 +20,7 @@ class Report:
     bad_lines: Sequence[str] = ()
     reference: Path | None = None  # the run that triggers were judged by
     reused: int = 0  # answers that an earlier command got
+    unknown_keys: Mapping[str, str] = field(default_factory=dict)  # each with a place that has it
 
     @cached_property
     def scores(self) -> Scores:
@@ -29,7 +31,14 @@ class Report:
         return [verdict for verdict in self.verdicts if not verdict.passed]
 
     @property
+    def corrections(self) -> list[str]:
+        results = (verdict.result for verdict in self.verdicts)
+        return [f"{result.case.name}: {each}" for result in results for each in corrections(result)]
+
+    @property
     def notes(self) -> Iterator[str]:
+        for key, place in self.unknown_keys.items():
+            yield f"The unknown key `{key}` ({place}) was sent as a field of the request, and not scored."
         if self.reference:
             yield f"Triggers are judged by {self.reference}."
         if self.reused:

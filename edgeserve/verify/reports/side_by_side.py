@@ -20,6 +20,9 @@ def _figures(pairs: Sequence[Pair]) -> Iterator[str]:
     yield from (*score_lines(runs), "")
     for side, scores in runs.items():
         yield f"Finish reasons in {side}: {counts(scores.finish_reasons.items())}"
+        for key, kinds in scores.corrections.items():
+            if kinds:
+                yield f"{key.capitalize()} in {side}: {counts(kinds.most_common())}"
     if change := task_change(pairs):
         yield f"Task accuracy from A to B: {points(change)}"
     if same := share(pair.same for pair in pairs):

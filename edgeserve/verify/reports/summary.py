@@ -10,7 +10,7 @@ from edgeserve.verify.case import Json
 from edgeserve.verify.estimates import Estimate
 from edgeserve.verify.journal import FORMAT_VERSION
 from edgeserve.verify.reports.report import Report
-from edgeserve.verify.result import Result
+from edgeserve.verify.result import CORRECTIONS, Result
 
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
@@ -40,6 +40,8 @@ def as_summary(report: Report) -> str:
         "speed": _estimates(scores.speeds),
         "categories": _estimates(scores.categories),
         "outcomes": scores.outcomes,
+        **{key: _corrections(results, key) for key in CORRECTIONS},
+        "unknown_keys": report.unknown_keys,
         "objections": report.objections,
     }
     return json.dumps(summary, indent=2, ensure_ascii=False) + "\n"
@@ -58,6 +60,12 @@ def _span(results: Sequence[Result]) -> Json:
         "eval_finished_at": last and last.isoformat(),
         "eval_duration_ms": first and last and (last - first) // timedelta(milliseconds=1),
     }
+
+
+def _corrections(results: Sequence[Result], key: str) -> list[Json]:
+    return [
+        {"id": result.case.name, **each._asdict()} for result in results for each in result.corrections[key]
+    ]
 
 
 def _estimates(named: Mapping[str, Estimate | None]) -> Json:

@@ -7,7 +7,7 @@ from edgeserve.verify.reports.layout import clipped, score_lines
 from edgeserve.verify.reports.report import Report
 from edgeserve.verify.reports.wording import counts, title
 
-_MOST_FAILURES = 10
+_MOST_LISTED = 10
 
 
 def as_table(report: Report) -> str:
@@ -19,9 +19,18 @@ def _lines(report: Report) -> Iterator[str]:
     yield from report.notes
     yield f"Finish reasons: {counts(report.scores.finish_reasons.items())}"
     yield f"Outcomes: {counts(report.scores.outcomes.items())}"
-    if failures := report.failures:
+    for key, kinds in report.scores.corrections.items():
+        if kinds:
+            yield f"{key.capitalize()}: {counts(kinds.most_common())}"
+    yield from _listed(
+        [f"{each.result.case.name}: {each.outcome}: {each.reason}" for each in report.failures]
+    )
+    yield from _listed(report.corrections)
+
+
+def _listed(lines: list[str]) -> Iterator[str]:
+    if lines:
         yield ""
-    for verdict in failures[:_MOST_FAILURES]:
-        yield clipped(f"{verdict.result.case.name}: {verdict.outcome}: {verdict.reason}")
-    if len(failures) > _MOST_FAILURES:
-        yield f"... and {len(failures) - _MOST_FAILURES} more"
+    yield from map(clipped, lines[:_MOST_LISTED])
+    if len(lines) > _MOST_LISTED:
+        yield f"... and {len(lines) - _MOST_LISTED} more"

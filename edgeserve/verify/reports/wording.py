@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from edgeserve.verify.case import Expected, Json
+from edgeserve.verify.case import Case, Json
 from edgeserve.verify.estimates import Estimate
 from edgeserve.verify.patterns import spell
-from edgeserve.verify.result import Result
+from edgeserve.verify.result import CORRECTIONS, Result
 
 
 def percent(value: float) -> str:
@@ -35,8 +35,20 @@ def answer(result: Result) -> str:
     return result.error or "\n".join(filter(None, [result.text.strip(), *calls])) or "(nothing)"
 
 
-def expectation(expected: Expected) -> str:
-    if not isinstance(expected, list):
-        return "any call" if expected else ""
-    calls = (f"{call['name']} {spell(call.get('arguments', {'$any': True}))}" for call in expected)
-    return "\n".join(calls) or "no call"
+def expectation(case: Case) -> str:
+    if isinstance(case.expected, list):
+        return "\n".join(map(_wanted, case.expected)) or "no call"
+    if case.forbidden:
+        return f"nothing in place of {_wanted(case.forbidden)}"
+    return "any call" if case.expected else ""
+
+
+def corrections(result: Result) -> list[str]:
+    listed = result.corrections.items()
+    return [f"{CORRECTIONS[key]} ({kind}): {message}" for key, each in listed for kind, message in each]
+
+
+def _wanted(wanted: Json) -> str:
+    if "answer" in wanted:
+        return spell(wanted["answer"])
+    return f"{wanted['name']} {spell(wanted.get('arguments', {'$any': True}))}"
