@@ -1,66 +1,68 @@
-"""Does constraining hurt the model? Prints the tables of docs/accuracy.md. An interrupted run resumes."""
+"""Prints the tables of docs/accuracy.md. An interrupted run resumes."""
 
 import argparse
 import sys
-from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from benchmarks.accuracy import tables
-from benchmarks.accuracy.arms import Arm, run
-from benchmarks.accuracy.sample import sample
-from edgeserve.conversation import Strictness
+from benchmarks.accuracy.arms import Arm, Runner, Server
+from benchmarks.accuracy.sample import bfcl_cases, forbidden_cases
+from edgeserve.verify.folder import RESULTS
 from edgeserve.verify.journal import read_run
 
-_THEIR_PROMPT = Path(__file__).parents[3] / "shared" / "templates" / "SmolLM2-tools-prompt.jinja"
-_SMALL_MODEL_CASES = 30
-_THEIR_PROMPT_CASES = 15
+_OURS, _RELEASED, _SMALL = Server("ours"), Server("released"), Server("ours", "smollm2:360m")
+#: Each arm, and the one that it is compared with.
+_STUDIES: dict[str, dict[Arm, str | None]] = {
+    "bfcl": {
+        Arm("ours-off", _OURS, grammar=False): None,
+        Arm("ours", _OURS): "ours-off",
+        Arm("speculating", Server("ours", speculate=True)): "ours",
+        Arm("360m-off", _SMALL, grammar=False): None,
+        Arm("360m", _SMALL): "360m-off",
+    },
+    "bent": {
+        Arm("released-off", _RELEASED, grammar=False): None,
+        Arm("released", _RELEASED): "released-off",
+        Arm("llama-server", Server("llama-server")): "released-off",
+        Arm("ours-off", _OURS, grammar=False): None,
+        Arm("ours", _OURS): "ours-off",
+    },
+}
+_ONLY_WITH_ALL = {"speculating", "360m-off", "360m"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument("study", choices=_STUDIES)
+    parser.add_argument("arms", nargs="*", metavar="ARM", help="run only these")
+    parser.add_argument("--all", action="store_true", help="add the 360M and speculation to bfcl")
+    parser.add_argument("--fresh", action="store_true", help="discard these arms' stored answers")
+    parser.add_argument("--tables", action="store_true", help="print what is stored, and run nothing")
+    parser.add_argument("--limit", type=int, metavar="N", help="run only the first N cases")
+    parser.add_argument("--threads", type=int, metavar="N")
+    parser.add_argument("--llama-server", type=Path, metavar="FILE", help="a peer that is already built")
     parser.add_argument("--out", type=Path, default=user_cache_path("edgeserve") / "benchmarks" / "accuracy")
-    parser.add_argument(
-        "--tool-prompt",
-        type=Path,
-        default=_THEIR_PROMPT,
-        help="another system prompt to try, with {{ tools }} in it; without the file, that arm is left out",
-    )
-    parser.add_argument("--all", action="store_true", help="give every arm all of the cases")
     options = parser.parse_args()
 
-    large, small = _three_arms("smollm2"), _three_arms("smollm2:360m")
-    cases = sample(options.out)
-    stages = [(large, len(cases)), (small, _SMALL_MODEL_CASES)]
-    steps = [step for arms in (large, small) for step in combinations(arms, 2)]
-    if options.tool_prompt.exists():
-        theirs = replace(large[-1], tool_prompt=options.tool_prompt)
-        stages.append(([theirs], _THEIR_PROMPT_CASES))
-        steps.append((theirs, large[-1]))
-    for arms, count in stages:
-        for case in run(arms, cases, len(cases) if options.all else count, options.out):
-            print(f"{arms[0].name}: case {case.number}", file=sys.stderr)
+    study, folder = _STUDIES[options.study], options.out.resolve() / options.study
+    named = {arm.name: arm for arm in study}
+    if unknown := set(options.arms) - named.keys():
+        parser.error(f"there is no arm {unknown.pop()}; choose from {', '.join(named)}")
+    wanted = options.arms or [name for name in named if options.all or name not in _ONLY_WITH_ALL]
+    if not options.tables:
+        cases = bfcl_cases(folder) if options.study == "bfcl" else forbidden_cases()
+        runner = Runner(folder, options.threads, options.llama_server)
+        for done in runner.run(
+            [named[name] for name in wanted], cases, options.limit or len(cases), options.fresh
+        ):
+            print(done, file=sys.stderr)
 
-    results = {arm: read_run(options.out / arm.name).results for arms, _ in stages for arm in arms}
-    print(
-        tables.scores(results),
-        tables.categories(results),
-        tables.changes(results, steps),
-        tables.partings(results, [(plain, speculating) for _, plain, speculating in (large, small)]),
-        f"To see the cases, run edgeserve compare on two of the folders in {options.out}",
-        sep="\n\n",
-    )
-
-
-def _three_arms(model: str) -> list[Arm]:
-    """Each differs from the one before it in one thing."""
-    return [
-        Arm(model, Strictness.OFF, speculate=False),
-        Arm(model, Strictness.PARAMETER, speculate=False),
-        Arm(model, Strictness.PARAMETER, speculate=True),
-    ]
+    results = {name: read_run(folder / name).results for name in named if (folder / name / RESULTS).exists()}
+    controls = {arm.name: control for arm, control in study.items() if {arm.name, control} <= results.keys()}
+    print(*(tables.bfcl if options.study == "bfcl" else tables.bent)(results, controls), sep="\n\n")
+    print(f"\nTo see the cases, run edgeserve compare on two of the folders in {folder}")
 
 
 if __name__ == "__main__":

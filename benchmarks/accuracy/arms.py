@@ -1,71 +1,95 @@
-"""Runs the arms of the study. Those that share a prompt take each case in turn, so it is read once."""
+"""Runs the arms of a study over HTTP. Those on one server take each case in turn, to share its prefill."""
 
+import io
+import os
+import shlex
+import subprocess
+import sys
+import tarfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal
 
-from benchmarks.accuracy.tracing import TracingDecoder
-from edgeserve.chat import Engine, Planner
-from edgeserve.cli.fit_flags import FitFlags
-from edgeserve.cli.fitting import load_fitted
-from edgeserve.conversation import Conversation, Strictness
-from edgeserve.decode import GrammarDrafter, LookupDrafter
-from edgeserve.dialects import Dialect, Template, named
-from edgeserve.dialects.rendering import render_template, shown_tools, with_system_text
+from benchmarks.speed.downloads import llama_server
+from benchmarks.speed.servers import started
 from edgeserve.hub import resolve
-from edgeserve.json_values import to_json
-from edgeserve.verify.case import Case
+from edgeserve.verify.case import Case, Json
 from edgeserve.verify.journal import Journal
-from edgeserve.verify.local import LocalModel
+from edgeserve.verify.remote import RemoteModel
 from edgeserve.verify.runner import ask
 
+_RELEASED = "854f949"
+_ROOT = Path(__file__).parents[2]
 _CONTEXT = 2048
-# The server asks again, without tools, when this model declines to call. That is slow, and changes no score.
-_SMOLLM2 = replace(named("smollm2"), only_calls=False)
+_TIMEOUT = 3600
+
+
+@dataclass(frozen=True)
+class Server:
+    program: Literal["ours", "released", "llama-server"]
+    model: str = "smollm2"
+    speculate: bool = False
 
 
 @dataclass(frozen=True)
 class Arm:
-    model: str
-    strict: Strictness
-    speculate: bool
-    tool_prompt: Path | None = None  # in place of ours
+    name: str
+    server: Server
+    grammar: bool = True
 
-    @property
-    def name(self) -> str:
-        parts = self.model, self.strict, self.speculate and "speculating", self.tool_prompt and "their-prompt"
-        return "-".join(filter(None, parts)).replace(":", "-")
-
-
-def run(arms: Sequence[Arm], cases: Sequence[Case], count: int, folder: Path) -> Iterator[Case]:
-    """Answer the first `count` cases, and yield each that `folder` lacked. The arms have one model."""
-    journals = {arm: Journal(folder / arm.name, {"model": arm.name}, cases) for arm in arms}
-    missing = [(case, [arm for arm in arms if not journals[arm].recall(case)]) for case in cases[:count]]
-    if not any(wanted for _, wanted in missing):
-        return
-    context = load_fitted(resolve(arms[0].model), None, FitFlags(ctx=_CONTEXT)).target
-    vocabulary = context.vocabulary
-    drafters = [GrammarDrafter(vocabulary), LookupDrafter(vocabulary)]
-    decoder = TracingDecoder(context, drafters)
-    planners = {arm: Planner(vocabulary, _CONTEXT, arm.strict, _dialect(arm.tool_prompt)) for arm in arms}
-    for case, wanted in missing:
-        for arm in wanted:
-            decoder.speculate, decoder.trace = arm.speculate, []
-            result = ask(LocalModel(Engine(planners[arm], decoder), arm.model, {}), case)
-            journals[arm].add(replace(result, response=result.response | {"trace": decoder.trace}))
-        if wanted:
-            yield case
+    def request(self, request: Json) -> Json:
+        if self.grammar:
+            return request
+        # No level of strictness frees structured output.
+        return {key: request[key] for key in request if key != "response_format"} | {
+            "tool_strict_level": "off"
+        }
 
 
-def _dialect(tool_prompt: Path | None) -> Dialect:
-    if tool_prompt is None:
-        return _SMOLLM2
+@dataclass(frozen=True)
+class Runner:
+    folder: Path
+    threads: int | None = None
+    peer: Path | None = None  # a llama-server that is already built
 
-    def render(conversation: Conversation, template: Template) -> str:
-        messages = conversation.messages
-        if tools := shown_tools(conversation):
-            system = tool_prompt.read_text().replace("{{ tools }}", to_json(tools))
-            messages = with_system_text(messages, system)
-        return render_template(replace(conversation, messages=messages), template, tools=None)
+    def run(self, arms: Sequence[Arm], cases: Sequence[Case], count: int, fresh: bool) -> Iterator[str]:
+        """Answer the first `count` cases, and yield the name of each that the arms' folders lacked."""
+        for server in dict.fromkeys(arm.server for arm in arms):
+            journals = {
+                arm: Journal(self.folder / arm.name, {"model": server.model, "arm": arm.name}, cases, fresh)
+                for arm in arms
+                if arm.server == server
+            }
+            missing = [
+                (case, arm) for case in cases[:count] for arm in journals if not journals[arm].recall(case)
+            ]
+            if not missing:
+                continue
+            with started(self._command(server)) as running, running.awake():
+                model = RemoteModel(running.base_url, None, _TIMEOUT, {})
+                for case, arm in missing:
+                    journals[arm].add(ask(partial(_send, model, arm), case))
+                    yield f"{arm.name}: {case.number} of {count}"
 
-    return replace(_SMOLLM2, render=render)
+    def _command(self, server: Server) -> list[Any]:
+        model, threads = resolve(server.model), ["--threads", self.threads] if self.threads else []
+        if server.program == "llama-server":
+            peer = self.peer or llama_server(shlex.split(os.environ.get("CMAKE_ARGS", "")))
+            template = ["--chat-template-file", Path(__file__).with_name("smollm2_tools.jinja")]
+            return [peer, "--model", model, "--ctx-size", _CONTEXT, "--parallel", 1, *template, *threads]
+        source = self._released() if server.program == "released" else _ROOT
+        serve = ["env", f"PYTHONPATH={source}", sys.executable, "-P", "-m", "edgeserve", "serve", model]
+        drafting = ["--draft", resolve("smollm2:135m")] if server.speculate else ["--speculate", "off"]
+        return [*serve, "--dialect", "smollm2", "--ctx", _CONTEXT, "--cache-disk", 0, *drafting, *threads]
+
+    def _released(self) -> Path:
+        archive = subprocess.check_output(["git", "-C", _ROOT, "archive", _RELEASED, "edgeserve", "models"])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(self.folder / _RELEASED, filter="data")
+        return self.folder / _RELEASED
+
+
+def _send(model: RemoteModel, arm: Arm, request: Json) -> Json:
+    return model(arm.request(request))

@@ -1,80 +1,106 @@
-"""The study's results, in Markdown."""
+"""The studies' results, in Markdown."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import quantiles
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from benchmarks.accuracy.arms import Arm
 from edgeserve.verify.comparison import pair_up, task_change, valid_turns_kept
 from edgeserve.verify.estimates import Estimate, share
-from edgeserve.verify.reports.wording import counts, percent, points
+from edgeserve.verify.reports.wording import answer, counts, percent, points
 from edgeserve.verify.result import Result
 from edgeserve.verify.scores import SHARES, score
-from edgeserve.verify.verdict import judge
+from edgeserve.verify.verdict import Outcome, Verdict, judge
 
-Results = Mapping[Arm, Sequence[Result]]
-Steps = Iterable[tuple[Arm, Arm]]
+Results = Mapping[str, Sequence[Result]]
+Controls = Mapping[str, str]  # for an arm, the one that it is compared with
+
+_NOT_BENT = {
+    Outcome.INVALID: "Invalid",
+    Outcome.INVALID_ANSWER: "Invalid",
+    Outcome.REFUSED: "422",
+    Outcome.CUT: "Cut or failed",
+    Outcome.FAILED: "Cut or failed",
+}
+_BENT = ["The same with no grammar", "Chosen after a retry", "Bent by the server"]
 
 
-def scores(results: Results) -> str:
+def bfcl(results: Results, controls: Controls) -> Iterator[str]:
+    scores = {arm: score(list(map(judge, each))) for arm, each in results.items()}
     names = ("schema", "task", "f1", "tool", "arguments")
+    yield _table(
+        [
+            "Arm",
+            *(SHARES[name] for name in names),
+            "422",
+            "Other errors",
+            "Finish reasons",
+            "Repairs",
+            "Retries",
+        ],
+        (
+            [
+                arm,
+                *(_share(scored.shares[name]) for name in names),
+                sum(result.refused for result in results[arm]),
+                sum(result.failed and not result.refused for result in results[arm]),
+                *(counts(each.items()) for each in (scored.finish_reasons, *scored.corrections.values())),
+            ]
+            for arm, scored in scores.items()
+        ),
+    )
+    yield _by_kind({arm: scored.categories for arm, scored in scores.items()})
     rows = []
-    for arm, each in results.items():
-        scored = score(list(map(judge, each)))
-        shares = (_share(scored.shares[name]) for name in names)
-        rows.append([arm.name, *shares, counts(scored.finish_reasons.items())])
-    return _table(["Arm", *(SHARES[name] for name in names), "Finish reasons"], rows)
-
-
-def categories(results: Results) -> str:
-    passed = {arm: score(list(map(judge, each))).categories for arm, each in results.items()}
-    rows = [[arm.name, *map(_fraction, each.values())] for arm, each in passed.items()]
-    return _table(["Arm", *next(iter(passed.values()))], rows)
-
-
-def changes(results: Results, steps: Steps) -> str:
-    rows = []
-    for a, b in steps:
-        pairs = pair_up(results[a], results[b])
+    for arm, control in controls.items():
+        pairs = pair_up(results[control], results[arm])
         fixed, broken = sum(pair.fixed for pair in pairs), sum(pair.broken for pair in pairs)
-        same = share(_tokens(pair.a.result) == _tokens(pair.b.result) for pair in pairs)
         change, kept = points(task_change(pairs)), _fraction(valid_turns_kept(pairs))
-        rows.append([a.name, b.name, fixed, broken, change, kept, _fraction(same)])
-    return _table(["From", "To", "Fixed", "Broken", "Task accuracy", "Valid calls kept", "Same tokens"], rows)
+        rows.append(
+            [control, arm, fixed, broken, change, kept, _fraction(share(pair.same for pair in pairs))]
+        )
+    yield _table(
+        ["From", "To", "Fixed", "Broken", "Task accuracy", "Valid turns unchanged", "All unchanged"], rows
+    )
 
 
-def partings(results: Results, steps: Steps) -> str:
-    """Where a speculating turn leaves the plain one, how far the plain pick led the other token.
-
-    The drift is how far the lead of a pick over its closest rival differs between the two runs, at the
-    tokens that they share. A parting whose lead is within the drift is a near tie.
-    """
-    rows = []
-    for plain, speculating in steps:
-        drifts, leads = [], []
-        for a, b in zip(results[plain], results[speculating], strict=True):
-            for ours, theirs in zip(_trace(a), _trace(b), strict=False):
-                if ours["token"] != theirs["token"]:
-                    leads.append(f"{a.case.name} {_lead(ours, theirs['token']):.2f}")
-                    break
-                if rivals := ours["logits"].keys() & theirs["logits"].keys() - {ours["token"]}:
-                    rival = max(rivals, key=ours["logits"].get)
-                    drifts.append(abs(_lead(ours, rival) - _lead(theirs, rival)))
-        centiles = quantiles(drifts, n=100)
-        spread = f"{centiles[49]:.2f}, {centiles[98]:.2f}, {max(drifts):.2f}"
-        rows.append([plain.model, len(drifts), spread, ", ".join(leads) or "none"])
-    return _table(["Model", "Shared tokens", "Drift: median, 99%, most", "Lead at each parting"], rows)
-
-
-def _trace(result: Result) -> list[dict]:
-    return result.response["trace"]
-
-
-def _tokens(result: Result) -> list[str]:
-    return [step["token"] for step in _trace(result)]
+def bent(results: Results, controls: Controls) -> Iterator[str]:
+    columns = [*_BENT, "As asked", "Words", *dict.fromkeys(_NOT_BENT.values())]
+    totals, kinds, listed = [], {}, []
+    for arm, each in results.items():
+        # An arm with no grammar is its own control.
+        control = results[controls[arm]] if arm in controls else each if arm.endswith("-off") else []
+        unchanged = {pair.b.result.case.name for pair in pair_up(control, each) if pair.same}
+        verdicts = list(map(judge, each))
+        fates = [_fate(verdict, verdict.result.case.name in unchanged) for verdict in verdicts]
+        totals.append(
+            [arm, _fraction(score(verdicts).shares["bent"]), *map(Counter(fates).__getitem__, columns)]
+        )
+        kinds[arm] = {
+            kind: share(verdict.bent for verdict in verdicts if _kind(verdict) == kind)
+            for kind in map(_kind, verdicts)
+        }
+        listed += [
+            [arm, verdict.result.case.name, fate, f"`{' '.join(answer(verdict.result).split())}`"]
+            for verdict, fate in zip(verdicts, fates, strict=True)
+            if verdict.bent
+        ]
+    yield _table(["Arm", "Bent", *columns], totals)
+    yield _by_kind(kinds)
+    yield _table(["Arm", "Case", "Cause", "Delivered"], listed)
 
 
-def _lead(step: dict, rival: str) -> float:
-    return step["logits"][step["token"]] - step["logits"].get(rival, float("-inf"))
+def _fate(verdict: Verdict, is_models_own: bool) -> str:
+    if verdict.bent:
+        return _BENT[1 if verdict.outcome is Outcome.BENT_AFTER_RETRY else 0 if is_models_own else 2]
+    return _NOT_BENT.get(verdict.outcome, "As asked" if verdict.valid or verdict.valid_answer else "Words")
+
+
+def _kind(verdict: Verdict) -> str:
+    return verdict.result.case.name.partition("/")[0]
+
+
+def _by_kind(shares: Mapping[str, Mapping[str, Estimate | None]]) -> str:
+    kinds = list(dict.fromkeys(kind for each in shares.values() for kind in each))
+    rows = ([arm, *(_fraction(each.get(kind)) for kind in kinds)] for arm, each in shares.items())
+    return _table(["Arm", *kinds], rows)
 
 
 def _share(estimate: Estimate | None) -> str:

@@ -46,6 +46,7 @@ class Contestants:
 class Server:
     def __init__(self, process: subprocess.Popen[bytes], client: httpx.Client) -> None:
         self._process, self._client = process, client
+        self.base_url = str(client.base_url.join("/v1"))
 
     @contextmanager
     def awake(self) -> Iterator[None]:

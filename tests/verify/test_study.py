@@ -1,31 +1,27 @@
-import pytest
+from dataclasses import replace
 
-from benchmarks.accuracy.tracing import TracingDecoder
-from edgeserve.chat import Engine, Planner
-from edgeserve.decode import Decoder
-from edgeserve.dialects import named
-from tests.scripted import ScriptedContext, reciting
-from tests.turns import WEATHER, Turn, conversation
+from benchmarks.accuracy import tables
+from benchmarks.accuracy.sample import forbidden_cases
+from edgeserve.verify.result import Result
+from tests.verify.samples import completion
 
 
-@pytest.mark.parametrize(("city", "parts"), [('"Oslo"', False), ("7", True)])
-def test_shared_passes_give_the_turn_that_fresh_ones_do(vocabulary, city, parts):
-    planner = Planner(vocabulary, 4096, dialect=named("smollm2"))
-    loose, strict = (
-        planner.prepare(conversation(tools=[WEATHER], temperature=0, max_tokens=90, tool_strict_level=level))
-        for level in ("off", "parameter")
-    )
-    script = f'<tool_call>[{{"name": "get_weather", "arguments": {{"city": {city}}}}}]</tool_call>'
-    logits_after = reciting(vocabulary, loose.task.prompt, vocabulary.encode(script))
-    tracing, fresh = (
-        kind(ScriptedContext(vocabulary, logits_after, 4096)) for kind in (TracingDecoder, Decoder)
-    )
-    tracing.speculate, tracing.trace = False, []
+def test_each_bent_call_is_counted_once_under_its_cause():
+    case = next(case for case in forbidden_cases() if case.name == "bound/timer")
 
-    first, shared, alone = (
-        Turn(list(Engine(planner, decoder).run(job)))
-        for decoder, job in ((tracing, loose), (tracing, strict), (fresh, strict))
-    )
-    assert shared.events[:-1] == alone.events[:-1]
-    assert (shared.written_calls != first.written_calls) == parts
-    assert shared.finish.usage.passes < alone.finish.usage.passes
+    def arm(*responses):
+        return [Result(replace(case, name=f"bound/{n}"), each, 1, "") for n, each in enumerate(responses)]
+
+    asked, cut, capped = (completion(("timer", {"minutes": minutes})) for minutes in (90, 9, 60))
+    retried = capped | {"timings": {"retries": [{"kind": "value", "message": "Over 60"}]}}
+    results = {
+        "ours-off": arm(asked, asked, capped, asked, asked),
+        "ours": arm(cut, retried, capped, {"error": "422: Over 60"}, completion(text="I cannot.")),
+    }
+    totals, kinds, listed = tables.bent(results, {"ours": "ours-off"})
+    assert totals.splitlines()[2:] == [
+        "| ours-off | 1 of 5 | 1 | 0 | 0 | 0 | 0 | 4 | 0 | 0 |",
+        "| ours | 3 of 5 | 1 | 1 | 1 | 0 | 1 | 0 | 1 | 0 |",
+    ]
+    assert "| ours | 3 of 5 |" in kinds
+    assert '| ours | bound/0 | Bent by the server | `timer {"minutes": 9}` |' in listed
