@@ -1,14 +1,16 @@
 """Reading a request's JSON, within limits."""
 
 import asyncio
-import json
+import logging
 import re
 from collections.abc import Sized
+from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ValidationError, model_validator
 from starlette.requests import Request
 
+from edgeserve.api.unsupported import without_unsupported
 from edgeserve.errors import RequestError
 from edgeserve.json_values import MAX_DEPTH, is_too_deep, map_strings, mend, parse_finite
 
@@ -19,18 +21,53 @@ _MAX_VALUES = 1_000_000  # 32 MB hold ten times as many, and parsing those would
 _TOO_MANY_VALUES = re.compile(r'(?:(?:[^",\[{]++|"(?:[^"\\]++|\\.)*+")*+[,\[{])' + f"{{{_MAX_VALUES}}}+")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
+#: Fields that change no answer here, at any depth. Clients send them all day, so they are not logged.
+_HARMLESS = {
+    *("model", "user", "metadata", "store", "service_tier", "safety_identifier", "client_metadata"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control", "prediction"),
+    *("truncation", "context_management", "max_tool_calls", "stream_options", "include_obfuscation"),
+    *("id", "type", "status", "index", "phase", "annotations", "encrypted_content", "partial", "prefix"),
+    *("display", "defer_loading", "eager_input_streaming", "skip_special_tokens", "add_special_tokens"),
+}
+_MOST_LOGGED = 256
+
 _Model = TypeVar("_Model", bound=BaseModel)
+_log = logging.getLogger(__name__)
+_logged: set[str] = set()
 
 
 class Lenient(BaseModel):
-    """Unknown fields are ignored, and null is the same as absent."""
+    """An unknown field is ignored and logged once, and null is the same as absent."""
 
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             raise ValueError("Input should be an object")
-        return {key: value for key, value in data.items() if value is not None}
+        given = {key: value for key, value in data.items() if value is not None}
+        for name in given.keys() - _field_names(cls) - _HARMLESS:
+            if name[:80] not in _logged and len(_logged) < _MOST_LOGGED:
+                _logged.add(name[:80])
+                _log.warning("A request has the field %r, which this server ignores.", name[:80])
+        return given
+
+
+class RequestBody(Lenient):
+    """A whole request. A field that would change its answer is honoured or refused."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unsupported(cls, data: Any) -> Any:
+        return without_unsupported(data, _field_names(cls)) if isinstance(data, dict) else data
+
+
+@cache
+def _field_names(model: type[BaseModel]) -> frozenset[str]:
+    names: list[object] = []
+    for name, field in model.model_fields.items():
+        alias = field.validation_alias or name
+        names += alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return frozenset(map(str, names))
 
 
 async def read_body(request: Request, model: type[_Model]) -> _Model:
@@ -43,7 +80,10 @@ async def read_body(request: Request, model: type[_Model]) -> _Model:
 
 
 def parse_body(body: bytes | bytearray, model: type[_Model]) -> _Model:
-    text = body.decode(json.detect_encoding(body), errors="replace")
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RequestError(f"The body is not UTF-8, at byte {error.start:,}. Send it as UTF-8.") from None
     if sum(map(text.count, ",[{")) >= _MAX_VALUES and _TOO_MANY_VALUES.match(text):
         raise RequestError(f"The body holds more than {_MAX_VALUES:,} JSON values. Send fewer.")
     try:

@@ -18,6 +18,7 @@ def routes(worker: Service, model: str) -> list[Route]:
         chat = await read_body(request, ChatRequest)
         submissions = map(worker.submit, await asyncio.to_thread(chat.choices))
         first = await next(submissions)
-        return await deliver(request, ChatResponse(model, chat), first, chat.stream, submissions)
+        response = ChatResponse(model, chat)
+        return await deliver(request, response, first, chat.stream, submissions, chat.hides_reasoning)
 
     return [Route("/v1/chat/completions", complete, methods=["POST"])]

@@ -6,7 +6,8 @@ from pydantic import AliasChoices, Field, model_validator
 
 from edgeserve.api.body import Lenient
 from edgeserve.api.chat_tools import ChatTool
-from edgeserve.api.content import as_text, content_text
+from edgeserve.api.content import as_text, content_text, result_text
+from edgeserve.api.tool_definition import MISPLACED_TOOLS
 from edgeserve.conversation import Call, Message
 
 
@@ -23,6 +24,7 @@ class _ToolCall(Lenient):
 class ChatMessage(Lenient):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Any = ""
+    refusal: str = ""
     reasoning_content: str = ""
     reasoning: Any = None
     tool_calls: list[_ToolCall] = Field(default=[])
@@ -36,19 +38,20 @@ class ChatMessage(Lenient):
             raise ValueError("a tool message needs the tool_call_id of the call that it answers")
         return self
 
-    @property
-    def only_adds_tools(self) -> bool:
-        return self.role == "system" and bool(self.tools) and not self.content
+    @model_validator(mode="after")
+    def _may_declare_its_tools(self) -> Self:
+        if self.tools and self.role not in ("system", "developer"):
+            raise ValueError(MISPLACED_TOOLS)
+        return self
 
     def as_message(self) -> Message:
-        content = content_text(self.content)
-        match self.role:
-            case "system" | "developer":
-                return Message("system", content)
-            case "user":
-                return Message("user", content)
-            case "tool" | "function":
-                return Message("tool", content, call_id=str(self.tool_call_id))
+        if self.role in ("tool", "function"):
+            return Message("tool", result_text(self.content), call_id=str(self.tool_call_id))
+        content = content_text(self.content) or self.refusal
+        if self.role == "user":
+            return Message("user", content)
+        if self.role != "assistant":
+            return Message("system", content, tools=tuple(tool.as_tool() for tool in self.tools))
         made = [(call.id, call.function) for call in self.tool_calls]
         made += [("", self.function_call)] if self.function_call else []
         calls = tuple(Call(str(call_id), call.name, as_text(call.arguments)) for call_id, call in made)

@@ -88,7 +88,7 @@ class ChatResponse:
         return {**self._header, "object": "chat.completion.chunk", "choices": [choice]}
 
     def _logprobs(self, logprobs: Iterable[Logprob]) -> Json | None:
-        if not self._request.logprobs:
+        if not self._request.wants_logprobs:
             return None
         return {"content": list(map(logprob_entry, logprobs)), "refusal": None}
 

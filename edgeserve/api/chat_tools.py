@@ -1,37 +1,36 @@
-"""The tools and the answer format of OpenAI's chat request."""
+"""The tools of OpenAI's chat request."""
 
+from dataclasses import replace
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from edgeserve.api.body import Lenient
+from edgeserve.api.tool_definition import ToolDefinition, gathered
 from edgeserve.conversation import Tool
 from edgeserve.errors import RequestError
 
 
-class _Function(Lenient):
-    name: str
-    description: str | None = None
-    parameters: Any = None
-    strict: bool = False
-
-
 class ChatTool(Lenient):
     type: str = "function"
-    function: _Function
+    function: ToolDefinition
 
     @model_validator(mode="before")
     @classmethod
     def _is_a_function(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("type") not in (None, "function", "builtin_function"):
+        if not isinstance(data, dict):
+            return data
+        if data.get("type") not in (None, "function", "builtin_function"):
             raise ValueError("only tools of the type function can be served, so leave this one out")
-        return data
+        if not isinstance(data.get("function"), dict):
+            return data
+        return {"type": data.get("type"), "function": gathered(data)}
 
     def as_tool(self) -> Tool:
-        tool = self.function
+        tool = self.function.as_tool()
         # Kimi's built-in tools take arguments, yet come without a schema.
-        parameters = {} if self.type == "builtin_function" and tool.parameters is None else tool.parameters
-        return Tool(tool.name, tool.description, parameters, tool.strict)
+        is_open = self.type == "builtin_function" and tool.parameters is None
+        return replace(tool, parameters={}) if is_open else tool
 
 
 class _AllowedTools(Lenient):
@@ -43,7 +42,7 @@ class ToolChoice(Lenient):
     """One tool that must be called, or the few that may be."""
 
     type: Literal["function", "allowed_tools"] = "function"
-    function: _Function | None = None
+    function: ToolDefinition | None = None
     allowed_tools: _AllowedTools | None = None
 
     @model_validator(mode="after")
@@ -68,26 +67,3 @@ class ToolChoice(Lenient):
             message = f"tool_choice names {min(unknown)[:80]!r}, which is not in tools. Declare it."
             raise RequestError(message, "tool_choice")
         return tuple(tool for tool in tools if tool.name in names)
-
-
-class _JsonSchema(Lenient):
-    json_schema: dict[str, Any] | bool = Field(alias="schema")
-
-
-class ResponseFormat(Lenient):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: _JsonSchema | None = None
-    bare_schema: dict[str, Any] | None = Field(default=None, alias="schema")  # as llama-server takes it
-
-    @model_validator(mode="after")
-    def _has_its_schema(self) -> Self:
-        if self.type == "json_schema" and self.json_schema is None and self.bare_schema is None:
-            raise ValueError("the type json_schema needs json_schema.schema")
-        return self
-
-    def as_schema(self) -> Any:
-        if self.type == "text":
-            return None
-        if self.json_schema:
-            return self.json_schema.json_schema
-        return {"type": "object"} if self.bare_schema is None else self.bare_schema

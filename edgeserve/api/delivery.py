@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from edgeserve.chat import Reply
 from edgeserve.errors import EdgeserveError
-from edgeserve.events import Event, Finish
+from edgeserve.events import Event, Finish, Reasoning
 
 #: Clients give up on a silent stream, and to some of them an SSE comment is silence.
 KEEP_ALIVE_SECONDS = 15.0
@@ -44,10 +44,15 @@ class Answer(Protocol):
 
 
 async def deliver(
-    request: Request, answer: Answer, reply: Reply, stream: bool, further: Iterable[Awaitable[Reply]] = ()
+    request: Request,
+    answer: Answer,
+    reply: Reply,
+    stream: bool,
+    further: Iterable[Awaitable[Reply]] = (),
+    hides_reasoning: bool = False,
 ) -> Response:
     """`further` lazily submits more choices, each once the one before it has had its `Finish`."""
-    replies = _Replies(reply, iter(further))
+    replies = _Replies(reply, iter(further), hides_reasoning)
     if stream:
         return _EventStream(replies, answer)
     with closing(replies):
@@ -64,8 +69,8 @@ def failed_stream(answer: Answer, error: EdgeserveError) -> Response:
 class _Replies:
     """The replies of one request, one after another. They hold one place in the queue."""
 
-    def __init__(self, first: Reply, further: Iterator[Awaitable[Reply]]) -> None:
-        self._reply, self._further = first, further
+    def __init__(self, first: Reply, further: Iterator[Awaitable[Reply]], hides_reasoning: bool) -> None:
+        self._reply, self._further, self._hides_reasoning = first, further, hides_reasoning
 
     async def events(self, patience: float | None = None) -> AsyncIterator[Event | None]:
         """None stands for `patience` seconds of silence."""
@@ -73,13 +78,19 @@ class _Replies:
             event = None
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    event = await self._reply.next()
+                    event = await self._next()
             yield event
             if isinstance(event, Finish):
                 if (submission := next(self._further, None)) is None:
                     return
                 self.close()
                 self._reply = await submission
+
+    async def _next(self) -> Event:
+        event = await self._reply.next()
+        while self._hides_reasoning and isinstance(event, Reasoning):
+            event = await self._reply.next()
+        return event
 
     async def collect(self) -> list[Event]:
         return [event async for event in self.events() if event is not None]

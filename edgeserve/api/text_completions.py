@@ -17,15 +17,16 @@ from edgeserve.conversation import Conversation
 def routes(worker: Service, model: str) -> list[Route]:
     planner = worker.planner
 
-    def check_later_prompts(text: TextRequest) -> None:
-        """They are submitted only in their turn, which is too late for a 400."""
-        for prompt in text.prompts[1:]:
-            planner.prepare(Conversation(messages=(), raw_prompt=prompt))
+    def checked_choices(text: TextRequest) -> list[Conversation]:
+        """Later prompts are submitted only in their turn, which is too late for a 400."""
+        choices = text.choices()
+        for choice in choices[text.n :: text.n]:
+            planner.prepare(choice)
+        return choices
 
     async def complete(request: Request) -> Response:
         text = await read_body(request, TextRequest)
-        await asyncio.to_thread(check_later_prompts, text)
-        submissions = map(worker.submit, text.choices())
+        submissions = map(worker.submit, await asyncio.to_thread(checked_choices, text))
         first = await next(submissions)
         response = TextResponse(model, text, planner.vocabulary)
         return await deliver(request, response, first, text.stream, submissions)

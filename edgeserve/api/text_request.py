@@ -1,12 +1,14 @@
 """OpenAI's text completion request: prompts that no template touches."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from edgeserve.api.sampling_fields import CompletionFields
 from edgeserve.conversation import Conversation
+from edgeserve.errors import RequestError
+from edgeserve.grammar import SchemaError, compile_schema
 
 _MOST_CHOICES = 128
 
@@ -15,8 +17,7 @@ class TextRequest(CompletionFields):
     prompts: list[str | tuple[int, ...]] = Field(alias="prompt")
     echo: bool = False
     logprobs: int | None = Field(default=None, ge=0, le=20)
-    suffix: str = ""
-    best_of: int | None = None
+    add_special_tokens: bool = True
 
     @field_validator("prompts", mode="before")
     @classmethod
@@ -32,26 +33,35 @@ class TextRequest(CompletionFields):
 
     @model_validator(mode="after")
     def _can_be_served(self) -> Self:
-        if self.suffix:
-            raise ValueError("suffix is not supported, so write the model's own infill markers in the prompt")
-        if self.best_of not in (None, self.n):
-            raise ValueError("best_of is not supported, so ask for that many choices with n")
+        if not self.add_special_tokens and any(isinstance(prompt, str) for prompt in self.prompts):
+            raise ValueError("add_special_tokens cannot be false for text, so send token ids, which get none")
         if self.echo and self.logprobs is not None:
             raise ValueError("the prompt's log probabilities are not computed, so drop echo or logprobs")
         if len(self.prompts) * self.n > _MOST_CHOICES:
             raise ValueError(f"its prompts times n come to more than {_MOST_CHOICES} choices, so split it")
         return self
 
-    def choices(self) -> Iterator[Conversation]:
-        for prompt in self.prompts:
-            for index in range(self.n):
-                yield Conversation(
-                    messages=(),
-                    raw_prompt=prompt,
-                    answer_grammar=self.grammar or None,
-                    sampling=self.sampling(),
-                    choice_index=index,
-                    stop=self.stops(),
-                    max_tokens=self.max_tokens,
-                    top_logprobs=self.logprobs,
-                )
+    def choices(self) -> list[Conversation]:
+        asked = replace(self.generation(), top_logprobs=self.logprobs)
+        if asked.answer_schema is not None:
+            asked = replace(asked, answer_schema=None, answer_grammar=_whole_gbnf(asked.answer_schema))
+        return [
+            replace(asked, raw_prompt=prompt, choice_index=index)
+            for prompt in self.prompts
+            for index in range(self.n)
+        ]
+
+
+def _whole_gbnf(schema: Any) -> str:
+    """Raw text is not validated afterwards, so the grammar must enforce all of the schema."""
+    try:
+        compiled = compile_schema(schema)
+    except SchemaError as error:
+        raise RequestError(f"The answer's schema is unusable: {error}", "response_format") from error
+    if compiled.unenforced:
+        raise RequestError(
+            f"This route cannot enforce {compiled.unenforced[0].pointer} of the answer's schema. "
+            "Leave that out, or use /v1/chat/completions.",
+            "response_format",
+        )
+    return compiled.gbnf

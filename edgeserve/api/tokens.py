@@ -2,19 +2,21 @@
 
 import asyncio
 
-from pydantic import Field, StrictInt
+from pydantic import AliasChoices, Field, StrictInt
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from edgeserve.api.body import Lenient, read_body
+from edgeserve.api.body import RequestBody, read_body
 from edgeserve.chat import Planner
 from edgeserve.chat.prompt import check_tokens
 
 
-class _Tokenize(Lenient):
+class _Tokenize(RequestBody):
     content: str = Field(max_length=2_000_000)
-    add_special: bool = False
+    add_special: bool = Field(
+        default=False, validation_alias=AliasChoices("add_special", "add_special_tokens")
+    )
     parse_special: bool = True
     with_pieces: bool = False
 
@@ -28,7 +30,7 @@ class _Tokenize(Lenient):
         return JSONResponse({"tokens": [{"id": token, "piece": _shown(pieces[token])} for token in tokens]})
 
 
-class _Detokenize(Lenient):
+class _Detokenize(RequestBody):
     tokens: list[StrictInt]
 
     def answer(self, planner: Planner) -> Response:

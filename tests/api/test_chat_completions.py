@@ -131,20 +131,22 @@ def test_a_bad_field_is_named(client, change, param):
     [
         (b"", "not valid JSON"),
         (b"[]", "JSON object"),
+        (b'{"user": "latin \xe9"}', "not UTF-8, at byte 16"),
+        ("{}".encode("utf-16"), "not UTF-8"),
         (b'{"temperature": NaN}', "finite"),
         (b'{"seed": ' + b"9" * 5000 + b"}", "not valid JSON"),
         (b'{"a": ' + b"[" * 200 + b"]" * 200 + b"}", "deeper"),
         (b"[" * 100_000, "deeper"),
         (b" " * 33 * 2**20, "larger"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_body_is_refused(client, body, cause):
     response = client.post(ROUTE, content=body)
     assert response.status_code == 400 and cause in response.json()["error"]["message"]
 
 
-@pytest.mark.parametrize("content", [rb"half \ud83d pair", b"latin \xe9", rb"\u0000"])
+@pytest.mark.parametrize("content", [rb"half \ud83d pair", rb"\u0000"])
 def test_broken_unicode_is_served(client, content):
     body = b'\xef\xbb\xbf{"max_tokens": 1, "messages": [{"role": "user", "content": "%s"}]}' % content
     assert client.post(ROUTE, content=body).status_code == 200

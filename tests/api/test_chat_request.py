@@ -1,7 +1,7 @@
 import pytest
 
 from edgeserve.chat import Planner
-from edgeserve.conversation import Call
+from edgeserve.conversation import Call, Message, Tool
 from edgeserve.errors import RequestError
 from tests.turns import NOW, WEATHER, conversation
 
@@ -10,12 +10,19 @@ from tests.turns import NOW, WEATHER, conversation
     ("content", "text"),
     [
         ([{"type": "text", "text": "a"}, "b", {"type": "text", "text": None}], "a\nb"),
-        ([{"text": "a"}, {"type": "image_url"}], "a\n[image omitted: this model reads only text]"),
+        (
+            [{"type": "text", "text": "a"}, {"type": "image_url"}],
+            "a\n[image omitted: this model reads only text]",
+        ),
         ([{"temp": 3, "type": ["rain"]}], '[{"temp": 3, "type": ["rain"]}]'),
         ([{"text": "a", "score": 1}], '[{"text": "a", "score": 1}]'),
         ({"é": [1, 2]}, '{"é": [1, 2]}'),
         (0, "0"),
         ([], ""),
+        (
+            [{"type": "image", "data": "AA", "mimeType": "image/png"}],
+            "[image omitted: this model reads only text]",
+        ),
     ],
 )
 def test_a_result_loses_nothing_whatever_its_form(content, text):
@@ -66,6 +73,10 @@ def test_an_allowed_tool_must_be_declared():
 
 def test_a_system_message_may_add_tools():
     messages = [{"role": "user", "content": "Hi"}, {"role": "system", "tools": [NOW]}]
-    assert conversation(messages=messages, tools=[WEATHER]) == conversation(tools=[WEATHER, NOW])
+    asked = conversation(messages=messages, tools=[WEATHER])
+    assert asked.tools == conversation(tools=[WEATHER, NOW]).tools
+    assert asked.messages == (Message("user", "Hi"), Message("system", tools=(Tool("now"),)))
+    hidden = {"type": "allowed_tools", "allowed_tools": {"tools": [WEATHER]}}
+    assert conversation(messages=messages, tools=[WEATHER], tool_choice=hidden).messages == asked.messages[:1]
     with pytest.raises(RequestError, match="2,048 tools"):
         conversation(messages=messages, tools=[WEATHER] * 2048)

@@ -23,11 +23,18 @@ CALL = {"name": "lamp", "arguments": '{"on": true}'}
 TEXT = {"type": "text", "text": "Hello"}
 NEW_TOOL = {"type": "tool_definition", "definition": {"name": "now"}}
 SAMPLING = {"temperature": 0.5, "top_p": 0.9, "top_k": 5, "seed": 1, "logit_bias": {"97": 1}, "stream": False}
+FOREIGN = {
+    "guided_json": SCHEMA,
+    "structured_outputs": {"choice": ["a"], "regex": "a+"},
+    "think": "low",
+    "mirostat": 0,
+}
 
 CHAT = {
     "messages": [
         {"role": "developer", "content": "Be brief."},
         {"role": "user", "content": [TEXT, {"type": "image_url", "image_url": {"url": "data:,"}}]},
+        {"role": "user", "content": "Well?"},
         {"role": "assistant", "reasoning_content": "Hm", "tool_calls": [{"id": "a", "function": CALL}]},
         {"role": "tool", "tool_call_id": "a", "content": "Done"},
     ],
@@ -58,6 +65,8 @@ RESPONSES = {
     "instructions": "Be brief.",
     "input": [
         {"role": "user", "content": [{"type": "input_text", "text": "Hello"}, {"type": "input_image"}]},
+        {"role": "user", "content": "Well?"},
+        {"type": "agent_message", "author": "a", "content": [{"encrypted_content": "Go"}]},
         {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm"}]},
         {"type": "function_call", "call_id": "a", "namespace": "home", **CALL},
         {"type": "function_call_output", "call_id": "a", "output": "Done"},
@@ -110,7 +119,7 @@ def places(value):
 
 def damaged(request, rng):
     request = json.loads(json.dumps(request | {"stream": rng.random() < 0.5}))
-    donors = [(key, holder[key]) for holder, key in places([*SOUND.values()])]
+    donors = [(key, holder[key]) for holder, key in places([*SOUND.values(), FOREIGN])]
     for _ in range(rng.choice([1, 1, 2, 4])):
         holder, key = rng.choice(list(places(request)))
         donor_key, donor = copy.deepcopy(rng.choice(donors))

@@ -1,7 +1,7 @@
 import pytest
 
 from edgeserve.api.messages.request import MessagesRequest
-from edgeserve.conversation import Call, Message, Thinking
+from edgeserve.conversation import Call, Message, Thinking, Tool
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 NO_IMAGE = "[image omitted: this model reads only text]"
@@ -88,4 +88,15 @@ def test_tools_come_and_go_in_mid_conversation():
         tools=[{"name": "back"}, {"name": "gone"}, {"name": "kept"}],
     )
     assert [tool.name for tool in asked.tools] == ["back", "kept", "new"]
-    assert asked.messages == (Message("user", "Hi"),)
+    assert asked.messages == (Message("user", "Hi"), Message("system", tools=(Tool("new"),)))
+
+
+def test_a_system_turn_may_set_the_effort_and_may_last_for_one_turn():
+    def note(words, **fields):
+        return {"role": "system", "content": words, "clear_at": "next_user_message", **fields}
+
+    user = {"role": "user", "content": "Hi"}
+    turns = [user, note("Old"), {"role": "assistant"}, user, note("New", output_config={"effort": "low"})]
+    asked = conversation(messages=turns, thinking={"type": "adaptive"}, output_config={"effort": "max"})
+    assert [message.content for message in asked.messages if message.role == "system"] == ["New"]
+    assert asked.thinking == Thinking(True, "low")

@@ -170,6 +170,7 @@ def test_images_become_placeholders_and_hosted_items_are_left_out(ask, actor):
     ]
     history = [
         {"role": "user", "content": parts},
+        {"role": "user", "content": "Look again."},
         {"type": "web_search_call", "id": "ws_1"},
         {"type": "reasoning", "summary": [], "content": None, "encrypted_content": "SEALED"},
         {"type": "function_call", "call_id": "a", "name": "look", "arguments": "{"},

@@ -19,7 +19,7 @@ def routes(worker: Service, model: str) -> list[Route]:
         conversation = await asyncio.to_thread(asked.conversation)
         reply = await worker.submit(conversation)
         response = MessagesResponse(model, conversation, reply.prompt_tokens)
-        return await deliver(request, response, reply, asked.stream)
+        return await deliver(request, response, reply, asked.stream, hides_reasoning=asked.hides_reasoning)
 
     async def count_tokens(request: Request) -> Response:
         asked = await read_body(request, MessagesRequest)

@@ -8,9 +8,11 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from edgeserve.api.body import Lenient
-from edgeserve.api.content import as_text, content_text
+from edgeserve.api.content import as_text, content_text, result_text
 from edgeserve.api.messages.tools import ToolChange
-from edgeserve.conversation import Call, Message
+from edgeserve.api.structured_output import OutputConfig
+from edgeserve.api.tool_definition import MISPLACED_TOOLS
+from edgeserve.conversation import Call, Message, Tool
 
 #: Claude Code opens its system prompt with this line. It changes, and no cached prompt would match past it.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
@@ -20,13 +22,20 @@ class Turn(Lenient):
     role: Literal["user", "assistant", "system"]
     content: str | list[dict[str, Any]] = ""
     tool_changes: list[ToolChange] = Field(default=[])
+    output_config: OutputConfig = OutputConfig()
+    clear_at: Literal["never", "next_user_message"] = "never"
 
     @model_validator(mode="before")
     @classmethod
     def _set_tool_changes_apart(cls, data: Any) -> Any:
-        if not (isinstance(data, dict) and isinstance(content := data.get("content"), list)):
+        if not isinstance(data, dict):
             return data
-        changes, others = _split(content, "tool_addition", "tool_removal")
+        content = data.get("content")
+        changes, others = (
+            _split(content, "tool_addition", "tool_removal") if isinstance(content, list) else ([], content)
+        )
+        if data.get("tools") or (changes and data.get("role") != "system"):
+            raise ValueError(MISPLACED_TOOLS)
         return {**data, "content": others, "tool_changes": changes}
 
     def blocks(self) -> list[dict[str, Any]]:
@@ -35,26 +44,33 @@ class Turn(Lenient):
 
 def history(system: Any, turns: Sequence[Turn]) -> Iterator[Message]:
     yield from _system(system)
-    for role, run in groupby(turns, key=lambda turn: turn.role):  # turns of one speaker are one turn
+    latest = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=0)
+    shown = (
+        turn if at >= latest or turn.clear_at == "never" else turn.model_copy(update={"content": []})
+        for at, turn in enumerate(turns)
+    )
+    for role, group in groupby(shown, key=lambda turn: turn.role):  # turns of one speaker are one turn
+        run = list(group)
         blocks = [block for turn in run for block in turn.blocks()]
         match role:
             case "system":
-                yield from _system(blocks)
+                changes = (change for turn in run for change in turn.tool_changes)
+                yield from _system(blocks, tuple(tool for change in changes for tool in change.declared()))
             case "user":
                 yield from _user(blocks)
             case "assistant":
                 yield _assistant(blocks)
 
 
-def _system(content: Any) -> Iterator[Message]:
-    if text := _BILLING_LINE.sub("", content_text(content)):
-        yield Message("system", text)
+def _system(content: Any, tools: tuple[Tool, ...] = ()) -> Iterator[Message]:
+    if (text := _BILLING_LINE.sub("", content_text(content))) or tools:
+        yield Message("system", text, tools=tools)
 
 
 def _user(blocks: list[dict[str, Any]]) -> Iterator[Message]:
     results, others = _split(blocks, "tool_result")
     for result in results:
-        text = "" if result.get("content") is None else content_text(result["content"])
+        text = "" if result.get("content") is None else result_text(result["content"])
         marked = f"Error: {text}" if result.get("is_error") else text
         yield Message("tool", marked, call_id=_field(result, "tool_use_id"))
     if (text := content_text(others)) or not results:

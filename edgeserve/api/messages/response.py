@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Iterator, Sequence
 
+from edgeserve.api.accounts import accounts
 from edgeserve.api.delivery import Frame, Json
 from edgeserve.api.errors import describe
 from edgeserve.conversation import Conversation
@@ -39,7 +40,7 @@ class MessagesResponse:
                 blocks.append(_with_member(_tool_use(call.name), "input", call.arguments))
             elif finish.reason != "length":  # under --strict off
                 blocks.append(json.dumps({**_tool_use(call.name), "input": {"INVALID_JSON": call.arguments}}))
-        message = {**self._header, **self._stop(finish), "usage": _usage(finish)}
+        message = {**self._header, **self._stop(finish), **_accounts(finish)}
         return _with_member(message, "content", f"[{', '.join(blocks)}]")
 
     def opening(self) -> Iterator[Frame]:
@@ -70,7 +71,7 @@ class MessagesResponse:
             case Finish():
                 if not self._is_cut_call(event):  # clients run a call when its block stops
                     yield from self._stop_block()
-                yield {"type": "message_delta", "delta": self._stop(event), "usage": _usage(event)}
+                yield {"type": "message_delta", "delta": self._stop(event), **_accounts(event)}
                 yield {"type": "message_stop"}
 
     def failure(self, error: EdgeserveError) -> Iterator[Frame]:
@@ -136,6 +137,10 @@ def _is_object(json_text: str) -> bool:
 
 def _with_member(value: Json, key: str, json_text: str) -> str:
     return f'{json.dumps(value).removesuffix("}")}, "{key}": {json_text}}}'
+
+
+def _accounts(finish: Finish) -> Json:
+    return {"usage": _usage(finish), "timings": accounts([finish.usage])["timings"]}
 
 
 def _usage(finish: Finish) -> Json:

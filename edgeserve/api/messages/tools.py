@@ -6,15 +6,11 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from edgeserve.api.body import Lenient, check_tool_count
+from edgeserve.api.tool_definition import ToolDefinition
 from edgeserve.conversation import Tool
 
 
-class Definition(Lenient):
-    name: str
-    description: str | None = None
-    input_schema: Any = None
-    strict: bool = False
-
+class Definition(ToolDefinition):
     @model_validator(mode="before")
     @classmethod
     def _is_the_clients_own(cls, data: Any) -> Any:
@@ -55,9 +51,13 @@ class ToolChange(Lenient):
     type: Literal["tool_addition", "tool_removal"]
     tool: _ByName | _Inline = Field(discriminator="type")
 
+    def declared(self) -> list[Tool]:
+        is_added = self.type == "tool_addition"
+        return [self.tool.definition.as_tool()] if is_added and isinstance(self.tool, _Inline) else []
+
 
 def on_offer(declared: Sequence[Definition], changes: Iterable[ToolChange]) -> tuple[Tool, ...]:
-    """Templates have one place for tools, so they get the list as it stands at the end."""
+    """The list as it stands at the end of the conversation."""
     inline: dict[str, Definition] = {}
     withdrawn: dict[str, bool] = {}
     for change in changes:
@@ -67,4 +67,4 @@ def on_offer(declared: Sequence[Definition], changes: Iterable[ToolChange]) -> t
     known = [*(tool for tool in declared if tool.name not in inline), *inline.values()]
     check_tool_count(known)
     offered = (tool for tool in known if not withdrawn.get(tool.name))
-    return tuple(Tool(tool.name, tool.description, tool.input_schema, tool.strict) for tool in offered)
+    return tuple(tool.as_tool() for tool in offered)

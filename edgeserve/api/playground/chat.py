@@ -1,5 +1,6 @@
 """A streamed chat completion that also says where each token came from."""
 
+import asyncio
 import codecs
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,8 +32,12 @@ class _WithTokens(ChatResponse):
 
 def routes(worker: Service, model: str) -> list[Route]:
     async def complete(request: Request) -> Response:
-        chat = (await read_body(request, ChatRequest)).model_copy(update={"n": 1})
-        reply = await worker.submit(replace(chat.conversation(), shows_tokens=True))
-        return await deliver(request, _WithTokens(model, chat), reply, stream=True)
+        chat = await read_body(request, ChatRequest)
+        choices = await asyncio.to_thread(chat.choices)
+        submissions = (worker.submit(replace(choice, shows_tokens=True)) for choice in choices)
+        first = await next(submissions)
+        return await deliver(
+            request, _WithTokens(model, chat), first, True, submissions, chat.hides_reasoning
+        )
 
     return [Route("/playground/chat", complete, methods=["POST"])]

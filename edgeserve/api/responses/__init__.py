@@ -38,6 +38,6 @@ def routes(worker: Service, model: str) -> list[Route]:
                 log_refusal(request, error)
                 return failed_stream(answer, error)
             raise
-        return await deliver(request, answer, reply, asked.stream)
+        return await deliver(request, answer, reply, asked.stream, hides_reasoning=asked.hides_reasoning)
 
     return [Route("/v1/responses", respond, methods=["POST"])]

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
+from edgeserve.api.accounts import accounts
 from edgeserve.api.delivery import Json
 from edgeserve.api.errors import describe
 from edgeserve.api.responses.items import Said
@@ -17,7 +19,7 @@ from edgeserve.conversation import Message
 from edgeserve.errors import EdgeserveError
 from edgeserve.events import Arguments, CallStart, Event, Finish, Logprob, Reasoning, Text, Usage
 
-_SAID: TypeAdapter[Said] = TypeAdapter(Said)
+_SAID: TypeAdapter[Said] = TypeAdapter(Annotated[Said, Field(discriminator="type")])
 
 
 class ResponsesAnswer:
@@ -108,7 +110,8 @@ class ResponsesAnswer:
         if self._request.store:
             self._remember()
         details = {"reason": "max_output_tokens"} if is_cut else None
-        yield self._state(status, status, incomplete_details=details, usage=_usage(finish.usage))
+        usage, timings = _usage(finish.usage), accounts([finish.usage])["timings"]
+        yield self._state(status, status, incomplete_details=details, usage=usage, timings=timings)
 
     def _remember(self) -> None:
         """The output, read as if the client had sent it back."""

@@ -1,26 +1,57 @@
 """The items of a Responses conversation, as messages. One turn of the assistant's may be many items."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from edgeserve.api.body import Lenient
-from edgeserve.api.content import as_text, content_text
+from edgeserve.api.content import as_text, content_text, placeholder, result_text
 from edgeserve.api.responses import raw_text
-from edgeserve.api.responses.tools import HOSTED, Declared, Hosted, flat_name
-from edgeserve.conversation import Call, Message
+from edgeserve.api.responses.tools import HOSTED, Declared, Hosted, flat_name, members
+from edgeserve.api.tool_definition import MISPLACED_TOOLS
+from edgeserve.conversation import Call, Effort, Message, Tool
 from edgeserve.dialects.rendering import paragraphs
+
+_FERNET_TOKEN = re.compile(r"gAAAA[\w=-]+")
 
 
 class _Message(Lenient):
     type: Literal["message"]
     role: Literal["system", "developer", "user", "assistant"]
     content: Any = ""
+    tools: Any = None
+
+    @field_validator("tools")
+    @classmethod
+    def _declares_none(cls, tools: Any) -> None:
+        if tools:
+            raise ValueError(MISPLACED_TOOLS)
 
     def as_message(self) -> Message:
         return Message("system" if self.role == "developer" else self.role, content_text(self.content))
+
+
+class _AgentMessage(Lenient):
+    """What one of Codex's agents says to another."""
+
+    type: Literal["agent_message"]
+    author: str = "another agent"
+    recipient: str = "you"
+    content: Any = ""
+
+    def as_message(self) -> Message:
+        parts = list(map(_unsealed, self.content)) if isinstance(self.content, list) else self.content
+        return Message("user", f"From {self.author} to {self.recipient}:\n{content_text(parts)}")
+
+
+def _unsealed(part: Any) -> Any:
+    """Codex calls an agent's words encrypted, but they are so only if OpenAI's server wrote them."""
+    if not (isinstance(part, dict) and isinstance(text := part.get("encrypted_content"), str)):
+        return part
+    return {"text": placeholder("encrypted message") if _FERNET_TOKEN.fullmatch(text) else text}
 
 
 class _Thought(Lenient):
@@ -69,7 +100,7 @@ class _Result(Lenient):
     output: Any = ""
 
     def as_message(self) -> Message:
-        return Message("tool", content_text(self.output), call_id=self.call_id)
+        return Message("tool", result_text(self.output), call_id=self.call_id)
 
 
 class Reference(Lenient):
@@ -79,11 +110,28 @@ class Reference(Lenient):
 
 class MoreTools(Lenient):
     type: Literal["additional_tools"]
+    role: Literal["system", "developer"] = "developer"
     tools: list[Declared]
 
+    def as_message(self) -> Message:
+        """It only names its tools. The request has their definitions."""
+        names = (member.flat_name for declared in self.tools for member in members(declared))
+        return Message("system", tools=tuple(map(Tool, names)))
 
-Said: TypeAlias = _Message | _Reasoning | _Call | _ShellCall | _Result
-_Read: TypeAlias = Said | Reference | MoreTools
+
+class _Effort(Lenient):
+    effort: Effort | None = None
+
+
+class Configuration(Lenient):
+    """Codex changes the effort with this, in mid-conversation."""
+
+    type: Literal["configuration_update"]
+    reasoning: _Effort = _Effort()
+
+
+Said: TypeAlias = _Message | _AgentMessage | _Reasoning | _Call | _ShellCall | _Result | MoreTools
+_Read: TypeAlias = Said | Reference | Configuration
 _TYPES = [name for model in get_args(_Read) for name in get_args(model.model_fields["type"].annotation)]
 
 
@@ -98,6 +146,12 @@ def _with_type(item: Any) -> Any:
 
 
 Item: TypeAlias = Annotated[_Read | Hosted, Field(discriminator="type"), BeforeValidator(_with_type)]
+
+
+def role_and_content(item: Item) -> tuple[str, Any]:
+    if isinstance(item, _Message):
+        return item.role, item.content
+    return {_Result: "tool", _AgentMessage: "user"}.get(type(item), ""), None
 
 
 def in_turns(history: Iterable[Message]) -> Iterator[Message]:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from edgeserve.api.body import Lenient
 from edgeserve.api.responses import raw_text
+from edgeserve.api.tool_definition import ToolDefinition
 from edgeserve.conversation import Tool
 from edgeserve.dialects.rendering import paragraphs
 from edgeserve.errors import RequestError
@@ -26,15 +27,8 @@ def flat_name(namespace: str, name: str) -> str:
     return f"{namespace.removesuffix('__')}__{name}" if namespace else name
 
 
-class Function(Lenient):
+class Function(ToolDefinition):
     type: Literal["function"]
-    name: str
-    description: str | None = None
-    parameters: Any = None
-    strict: bool = False
-
-    def as_tool(self, name: str) -> Tool:
-        return Tool(name, self.description, self.parameters, self.strict)
 
 
 class _FreeText(Lenient):
