@@ -8,14 +8,15 @@ from edgeserve.conversation import Conversation, Strictness, Tool
 from edgeserve.dialects import Markers, Plan, Start, arguments_schema
 from edgeserve.dialects.shape import Shape
 from edgeserve.errors import RequestError
-from edgeserve.grammar import CompiledSchema, SchemaError, compile_answer
+from edgeserve.grammar import CompiledSchema, Ignored, Lenient, SchemaError, compile_answer
+from edgeserve.printable import printable
 
 _log = logging.getLogger(__name__)
 
 # Every call format can spell such a name as it is.
 _TOOL_NAME = re.compile(r'(?! )[^\x00-\x1f"\\<>&]{1,256}(?<! )')
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
-_LONGEST_CAUSE = 500
+_LONGEST_WARNING = 2_000
 
 
 def plan_turn(
@@ -69,20 +70,23 @@ def _check_choice(conversation: Conversation) -> None:
 
 
 def _arguments(tool: Tool, index: int, shape: Shape, markers: Markers) -> CompiledSchema:
-    schema = tool.narrowed or tool.parameters
+    schema = tool.narrowed or (_NO_ARGUMENTS if tool.parameters is None else tool.parameters)
     try:
-        return arguments_schema(_NO_ARGUMENTS if schema is None else schema, shape, markers)
+        compiled = arguments_schema(schema if tool.strict else Lenient(schema), shape, markers)
     except SchemaError as error:
-        if tool.strict:
-            message = f"The strict tool {tool.name!r} has an unusable schema: {error}"
-            raise RequestError(message, f"tools[{index}]") from error
-        _warn_once(tool.name, str(error)[:_LONGEST_CAUSE])
-        return arguments_schema({}, shape, markers)
+        message = f"The {'strict ' * tool.strict}tool {tool.name!r} has an unusable schema: {error}"
+        raise RequestError(message, f"tools[{index}]") from error
+    if compiled.ignored:
+        _warn_once(tool.name, compiled.ignored)
+    return compiled
 
 
 @lru_cache(maxsize=4096)  # a client sends its tools again with every turn
-def _warn_once(name: str, cause: str) -> None:
-    _log.warning("Tool %r will take any JSON object, as its schema is unusable: %r", name, cause)
+def _warn_once(name: str, ignored: tuple[Ignored, ...]) -> None:
+    flaws = printable("; ".join(f"#{flaw.pointer}: {flaw.reason}" for flaw in ignored)[:_LONGEST_WARNING])
+    _log.warning(
+        "Tool %r has a flawed schema. These keywords are ignored, and the rest is enforced: %s", name, flaws
+    )
 
 
 def _answer(conversation: Conversation) -> CompiledSchema | None:

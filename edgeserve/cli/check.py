@@ -21,17 +21,19 @@ def check(
         bool, typer.Option("--grammar-only", help="Also fail if a keyword is left to the final check.")
     ] = False,
 ) -> None:
-    """Say how each tool's schema is enforced. Exits with 1 if one is unusable. Needs no model."""
+    """Say how each tool's schema is enforced. Exits with 1 if one is unusable or flawed. Needs no model."""
     reports = [_report(entry) for entry in read_entries(file)]
     statuses = Counter(report["status"] for report in reports)
+    flawed = sum(bool(report["ignored"]) for report in reports)
     if as_json:
         typer.echo(json.dumps(reports, indent=2))
     else:
         lines = [line for report in reports for line in _lines(report)]
         if len(reports) > 1:
-            lines += ["", ", ".join(f"{statuses[status]} {words}" for status, words in _VERDICTS.items())]
+            summary = ", ".join(f"{statuses[status]} {words}" for status, words in _VERDICTS.items())
+            lines += ["", f"{summary}; {flawed} with keywords ignored" if flawed else summary]
         typer.echo("\n".join(map(printable, lines)))
-    if statuses["unusable"] or (grammar_only and statuses["checked"]):
+    if statuses["unusable"] or flawed or (grammar_only and statuses["checked"]):
         raise typer.Exit(1)
 
 
@@ -45,12 +47,20 @@ def _report(entry: Entry) -> dict[str, Any]:
         compiled = entry.compile()
     except SchemaError as error:
         fault = {"pointer": error.pointer, "keyword": error.keyword, "message": str(error)}
-        return {**report, "status": "unusable", "grammar": [], "final_check": [], "error": fault}
+        return {
+            **report,
+            "status": "unusable",
+            "grammar": [],
+            "final_check": [],
+            "ignored": [],
+            "error": fault,
+        }
     return {
         **report,
         "status": "checked" if compiled.unenforced else "grammar",
         "grammar": [{"pointer": pointer, "keyword": keyword} for keyword, pointer in compiled.enforced],
         "final_check": [asdict(gap) for gap in compiled.unenforced],
+        "ignored": [asdict(flaw) for flaw in compiled.ignored],
         "error": None,
     }
 
@@ -61,4 +71,5 @@ def _lines(report: dict[str, Any]) -> list[str]:
         return [*lines, f"  {report['error']['message']}"]
     keywords = ", ".join(dict.fromkeys(each["keyword"] for each in report["grammar"]))
     lines.append(f"  grammar      {keywords or 'JSON syntax'}")
-    return lines + [f"  final check  #{gap['pointer']}: {gap['reason']}" for gap in report["final_check"]]
+    lines += [f"  final check  #{gap['pointer']}: {gap['reason']}" for gap in report["final_check"]]
+    return lines + [f"  ignored      #{flaw['pointer']}: {flaw['reason']}" for flaw in report["ignored"]]

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from edgeserve.cli.options import TemplateOption
 from edgeserve.cli.schema_files import Entry, SchemaFile, entries_in, read_entries, read_json
+from edgeserve.conversation import Conversation, Message, Strictness, Tool
 from edgeserve.errors import EdgeserveError
+from edgeserve.json_values import at
+from edgeserve.printable import printable
 
 if TYPE_CHECKING:
     from edgeserve.grammar import CompiledSchema
@@ -29,12 +34,20 @@ def grammar(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="Print a whole turn with this model's token ids."),
+        typer.Option(
+            "--model", metavar="MODEL", help="Print the grammar that the server runs for this model."
+        ),
     ] = None,
+    strict: Annotated[Strictness, typer.Option(help="In a whole turn, as for serve.")] = Strictness.PARAMETER,
+    chat_template: TemplateOption = None,
 ) -> None:
     """Print the GBNF for a schema, or for a call to one of the tools. Needs no model."""
     if dialect or model:
-        typer.echo(_turn_gbnf(file, tool, dialect, model), nl=False)
+        conversation = _conversation(read_json(file), file)
+        conversation = replace(conversation, strictness=conversation.strictness or strict)
+        if tool is not None:
+            conversation = replace(conversation, tool_choice="required", only_tool=tool)
+        typer.echo(_turn_gbnf(conversation, dialect, model, chat_template), nl=False)
         return
     entries = read_entries(file)
     tools = {entry.name: entry for entry in entries if entry.is_tool}
@@ -55,30 +68,66 @@ def _compile(entry: Entry) -> CompiledSchema:
         compiled = entry.compile()
     except SchemaError as error:
         raise EdgeserveError(f"{owner}{error}") from None
-    for gap in compiled.unenforced:
-        typer.echo(f"note: {owner}the grammar does not hold {'#' + gap.pointer!r}: {gap.reason}", err=True)
+    _note_gaps(owner, compiled)
+    for flaw in compiled.ignored:
+        typer.echo(printable(f"note: {owner}{'#' + flaw.pointer!r} is ignored: {flaw.reason}"), err=True)
     return compiled
 
 
-def _turn_gbnf(file: Path, tool: str | None, dialect: str | None, model: str | None) -> str:
-    """A chat request also brings its tool_choice and its reasoning. Any other file brings only schemas."""
-    from edgeserve.cli.requests import as_conversation, gbnf_for_family, gbnf_for_model, planner_alone
+def _note_gaps(owner: str, compiled: CompiledSchema) -> None:
+    for gap in compiled.unenforced:
+        typer.echo(f"note: {owner}the grammar does not hold {'#' + gap.pointer!r}: {gap.reason}", err=True)
+
+
+def _conversation(document: Any, file: Path) -> Conversation:
+    """A request is read as its route reads it. Any other file brings only schemas."""
+    from edgeserve.api.body import parse_body
+    from edgeserve.api.chat_request import ChatRequest
+    from edgeserve.api.messages.request import MessagesRequest
+    from edgeserve.api.responses.request import ResponsesRequest
+    from edgeserve.api.responses.store import Store
+
+    body = json.dumps(document).encode()
+    if at(document, "messages") is not None:
+        if _is_anthropics(document):
+            return parse_body(body, MessagesRequest).conversation()
+        return parse_body(body, ChatRequest).conversation()
+    if isinstance(at(document, "input"), str | list):
+        responses = parse_body(body, ResponsesRequest)
+        return responses.conversation(responses.history(Store()))
+    entries = entries_in(document, file)
+    tools = tuple(Tool(each.name, None, each.schema, each.strict) for each in entries if each.is_tool)
+    answer = next((each.schema for each in entries if not each.is_tool), None)
+    return Conversation((Message("user"),), tools, answer_schema=answer)
+
+
+def _is_anthropics(request: dict[str, Any]) -> bool:
+    if isinstance(choice := request.get("tool_choice"), str | dict):
+        return at(choice, "type") in ("auto", "any", "tool", "none")
+    tools = request["tools"] if isinstance(request.get("tools"), list) else []
+    return "output_config" in request or any(at(tool, "input_schema") for tool in tools)
+
+
+def _turn_gbnf(
+    conversation: Conversation, dialect: str | None, model: str | None, template: Path | None
+) -> str:
+    from edgeserve.cli.requests import gbnf_for_family, planner_alone
     from edgeserve.dialects import named
 
-    request = read_json(file)
-    if not (isinstance(request, dict) and "messages" in request):
-        entries, request = entries_in(request, file), {"messages": [{"role": "user"}], "tools": []}
-        for entry in entries:
-            _compile(entry)
-            if entry.is_tool:
-                request["tools"].append({"function": {"name": entry.name, "parameters": entry.schema}})
-            else:
-                request["response_format"] = {"type": "json_schema", "json_schema": {"schema": entry.schema}}
-    if tool is not None:
-        request["tool_choice"] = {"function": {"name": tool}}
-    if model:
-        return gbnf_for_model(as_conversation(request), planner_alone(model, dialect))
-    return gbnf_for_family(as_conversation(request), named(dialect or ""))
+    if not model:
+        for tool in conversation.tools:
+            _compile(Entry(tool.name, tool.parameters or {}, "/tools", is_tool=True, strict=tool.strict))
+        if conversation.answer_schema is not None:
+            _compile(Entry("schema", conversation.answer_schema, "", is_tool=False))
+        return gbnf_for_family(conversation, named(dialect or ""))
+    job = planner_alone(model, dialect, template).prepare(conversation)
+    for name, compiled in job.plan.tools.items():
+        _note_gaps(f"{name!r}: ", compiled)
+    if job.plan.answer:
+        _note_gaps("", job.plan.answer)
+    if job.gbnf is None:
+        typer.echo("note: the server runs no grammar for this request", err=True)
+    return job.gbnf or ""
 
 
 def _call_gbnf(tools: dict[str, CompiledSchema]) -> str:

@@ -38,13 +38,14 @@ class Entry:
     #: Where the schema is in the file.
     pointer: str
     is_tool: bool
+    strict: bool = False
 
     def compile(self) -> CompiledSchema:
         """As the server would."""
-        from edgeserve.grammar import compile_answer, compile_arguments, compile_schema
+        from edgeserve.grammar import Lenient, compile_answer, compile_arguments, compile_schema
 
         if self.is_tool:
-            return compile_arguments(self.schema)
+            return compile_arguments(self.schema if self.strict else Lenient(self.schema))
         return compile_answer(self.schema) if self.pointer else compile_schema(self.schema)
 
 
@@ -61,12 +62,12 @@ def entries_in(document: Any, path: Path) -> list[Entry]:
 
 def read_json(path: Path) -> Any:
     try:
-        # Given bytes, json recognises UTF-16, UTF-32 and a byte order mark.
-        return json.loads(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
+        content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return json.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise EdgeserveError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
-        raise EdgeserveError(f"{path} is not Unicode text at byte {error.start}. Save it as UTF-8.") from None
+        raise EdgeserveError(f"{path} is not UTF-8 at byte {error.start}. Save it as UTF-8.") from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise EdgeserveError(f"{path} is not JSON: {error.msg} ({place}). Correct it there.") from None
@@ -104,15 +105,15 @@ def _tools(tools: Any, pointer: str) -> Iterator[Entry]:
 def _tool(tool: Any, pointer: str) -> Iterator[Entry]:
     if isinstance(at(tool, "function"), dict):
         tool, pointer = tool["function"], f"{pointer}/function"
-    kind = at(tool, "type")
+    kind, strict = at(tool, "type"), at(tool, "strict") is True
     if kind == "namespace":
         yield from _tools(tool.get("tools"), f"{pointer}/tools")
     elif field := _schema_field(tool):
-        yield Entry(tool["name"], tool[field], f"{pointer}/{field}", is_tool=True)
+        yield Entry(tool["name"], tool[field], f"{pointer}/{field}", is_tool=True, strict=strict)
     elif kind in (None, "function"):  # any other kind is run by its provider, and has no schema
         if not isinstance(at(tool, "name"), str):
             raise EdgeserveError(f"The tool at #{pointer} has no name. Give it one.")
-        yield Entry(tool["name"], _NO_ARGUMENTS, pointer, is_tool=True)
+        yield Entry(tool["name"], _NO_ARGUMENTS, pointer, is_tool=True, strict=strict)
 
 
 def _schema_field(tool: Any) -> str | None:

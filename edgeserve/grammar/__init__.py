@@ -2,10 +2,17 @@
 
 `schema/` reads a document and works out its normal form, `emit/` turns that into the nodes of `tree`, and
 `gbnf` prints them. `regular/` holds the automata and patterns that both lean on. What a grammar cannot
-hold is left to `final_check`, and `vet/` checks GBNF that someone else wrote.
+hold is left to `final_check`, and `vet/` checks GBNF that someone else wrote. A `Lenient` schema also
+passes through `schema/spellings` and `contradictions`.
 """
 
-from edgeserve.grammar.compiler import CompiledSchema, compile_answer, compile_arguments, compile_schema
+from edgeserve.grammar.compiler import (
+    CompiledSchema,
+    Lenient,
+    compile_answer,
+    compile_arguments,
+    compile_schema,
+)
 from edgeserve.grammar.emit.tags import Tags
 from edgeserve.grammar.gbnf import to_gbnf
 from edgeserve.grammar.reports import Grammar, Ignored, SchemaError, Unenforced, Violation
@@ -19,6 +26,7 @@ __all__ = [
     "GbnfError",
     "Grammar",
     "Ignored",
+    "Lenient",
     "SchemaError",
     "Tags",
     "Unenforced",

@@ -1,51 +1,77 @@
-"""A limit on the processor time of one job, for what the limits on size do not foresee.
+"""A limit on the work of one job, for what the limits on size do not foresee.
 
-Sizes alone decide what a grammar holds, so a schema compiles alike everywhere. Time only ever refuses.
+Work is counted in steps of roughly a microsecond and never timed, so every machine gives the same result.
 """
 
 from __future__ import annotations
 
-import gc
-import time
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from threading import get_ident
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _Clock:
-    def __init__(self, seconds: float) -> None:
-        self.not_before = time.monotonic() + seconds  # cheaper to read than this thread's own time
-        self.deadline = time.thread_time() + seconds
+class ExhaustedError(Exception):
+    """The job has used up its steps."""
 
 
-# By thread. Not a ContextVar: Python 3.11 crashes if the collector's callback reads one that is being reset.
-_clocks: dict[int, _Clock] = {}
+@dataclass(slots=True)
+class _Meter:
+    limit: float
+    spent: int = 0
+    #: The results of the cached calls that the job has paid for.
+    paid: dict[Hashable, Any] = field(default_factory=dict)
+
+
+_meter: ContextVar[_Meter | None] = ContextVar("meter", default=None)
 
 
 @contextmanager
-def limited_to(seconds: float) -> Iterator[None]:
-    thread = get_ident()
-    outer, _clocks[thread] = _clocks.get(thread), _Clock(seconds)
+def limited_to(steps: float) -> Iterator[_Meter]:
+    token = _meter.set(meter := _Meter(steps))
     try:
-        yield
+        yield meter
     finally:
-        if outer:
-            _clocks[thread] = outer
-        else:
-            del _clocks[thread]
+        _meter.reset(token)
 
 
-def check() -> None:
-    """Raises TimeoutError once the time is spent."""
-    clock = _clocks.get(get_ident())
-    if clock and time.monotonic() > clock.not_before and time.thread_time() > clock.deadline:
-        raise TimeoutError
+def spend(steps: int) -> None:
+    if meter := _meter.get():
+        meter.spent += steps
+        if meter.spent > meter.limit:
+            raise ExhaustedError
 
 
-def _pause_for_collector(phase: str, _: dict[str, int]) -> None:
-    """A collection takes as long as the whole heap is large, which is not the job's doing."""
-    if clock := _clocks.get(get_ident()):
-        clock.deadline += time.thread_time() if phase == "stop" else -time.thread_time()
+def is_low() -> bool:
+    """Whether half is spent, so that the job should finish in the cheapest way."""
+    meter = _meter.get()
+    return meter is not None and 2 * meter.spent > meter.limit
 
 
-gc.callbacks.append(_pause_for_collector)
+def cached(function: _Function) -> _Function:
+    """A cache that charges each job what the first one paid, so that a warm cache changes no result."""
+
+    @lru_cache(maxsize=512)
+    def measured(*arguments: Hashable) -> tuple[Any, int]:
+        job = _meter.get() or _Meter(math.inf)
+        with limited_to(job.limit) as meter:
+            try:
+                return function(*arguments), meter.spent
+            except Exception:
+                job.spent += meter.spent
+                raise
+
+    @wraps(function)
+    def charged(*arguments: Hashable) -> Any:
+        job, key = _meter.get() or _Meter(math.inf), (function, arguments)
+        if key not in job.paid:
+            job.paid[key], steps = measured(*arguments)
+            spend(steps)
+        return job.paid[key]
+
+    return cast(_Function, charged)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from edgeserve.grammar import budget, final_check
+from edgeserve.grammar.contradictions import resolve_contradictions
 from edgeserve.grammar.emit.inventory import Inventory
 from edgeserve.grammar.emit.objects import Members
 from edgeserve.grammar.emit.tags import Tags, TagSyntax
@@ -17,43 +21,60 @@ from edgeserve.grammar.machine import Machine, TooComplexError
 from edgeserve.grammar.places import Path, Places
 from edgeserve.grammar.regular.automata import Dfa, matches
 from edgeserve.grammar.reports import Ignored, SchemaError, Unenforced, Violation
-from edgeserve.grammar.schema.normalize import Normalizer
+from edgeserve.grammar.schema.normalize import COSTLY, TOO_COSTLY, Deferral, Normalizer, when_budget_is_low
 from edgeserve.grammar.schema.objects import members
 from edgeserve.grammar.schema.reader import read
-from edgeserve.grammar.schema.shapes import ObjectShape
-from edgeserve.grammar.schema.subschema import NOTHING, Subschema, property_names, walk
+from edgeserve.grammar.schema.shapes import TOP, ObjectShape
+from edgeserve.grammar.schema.subschema import ANYTHING, NOTHING, Subschema, property_names, walk
 from edgeserve.grammar.schema.terms import term
 from edgeserve.grammar.tree import Node
 from edgeserve.grammar.unsatisfiable import explain, explain_arguments
 
-_SECONDS = 1.3
-#: A schema with more characters than this gets more time in proportion.
+_STEPS = 3_000_000
+#: A schema with more characters than this gets more steps in proportion.
 _ORDINARY_LENGTH = 50_000
 
 # For one shape of the root: the types of each declared key, and of each language of other keys.
 _MemberTypes: TypeAlias = dict[str | Dfa, frozenset[str]]
+_Answer = TypeVar("_Answer")
+
+
+@dataclass(frozen=True)
+class Lenient:
+    """A tool's schema that is read for what it means, and loses only its flaws instead of being refused."""
+
+    schema: Any
+
+
+@dataclass(frozen=True)
+class _Source:
+    text: str
+    is_arguments: bool
+    closes_objects: bool
+    lenient: bool
+    #: Required keys that the model's call format has no way to write.
+    unwritable: tuple[str, ...] = ()
+
+    @property
+    def steps(self) -> float:
+        return _STEPS * max(1, len(self.text) / _ORDINARY_LENGTH)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CompiledSchema:
     root: Node
     unenforced: tuple[Unenforced, ...]
-    _text: str
-    _is_arguments: bool
+    ignored: tuple[Ignored, ...]
+    _source: _Source
     _types: list[_MemberTypes]
-    _closes_objects: bool
-    ignored: tuple[Ignored, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled copy can check values but has no grammar, which is large and travels as GBNF."""
-        return {
-            name: vars(self)[name]
-            for name in ("unenforced", "ignored", "_text", "_is_arguments", "_types", "_closes_objects")
-        }
+        return {name: vars(self)[name] for name in ("unenforced", "ignored", "_source", "_types")}
 
     @cached_property
     def _schema(self) -> Subschema:
-        return _read(self._text)
+        return _read(self._source)[0]
 
     @cached_property
     def gbnf(self) -> str:
@@ -67,7 +88,7 @@ class CompiledSchema:
     @cached_property
     def enforced(self) -> tuple[tuple[str, str], ...]:
         """Each keyword that the grammar holds, with its pointer."""
-        left = {gap.pointer for gap in self.unenforced}
+        left = {gap.pointer for gap in self.unenforced} | {flaw.pointer for flaw in self.ignored}
         places = [each.place(word) for each in walk([self._schema]) if each is not NOTHING for word in each]
         return tuple(dict.fromkeys(place for place in places if place[1] not in left))
 
@@ -77,79 +98,81 @@ class CompiledSchema:
 
     def violations(self, value: Any) -> list[Violation]:
         """The final check, by the standard: an undeclared argument passes unless the schema forbids it."""
-        if self._is_arguments and not isinstance(value, dict):
+        if self._source.is_arguments and not isinstance(value, dict):
             return [Violation((), "type", "the arguments are not an object", final=True)]
         return final_check.violations(self._schema, value)
 
     def undeclared(self, value: Any) -> list[Violation]:
         """The keys in `value` that the standard allows and the grammar does not."""
-        return self._places().undeclared(value)
+        return self._ask(lambda places: places.undeclared(value), [])
 
     def declared_keys(self, path: Path) -> tuple[str, ...]:
         """The property names of the object at `path`, over all branches."""
-        return self._places().declared_keys(path)
+        return self._ask(lambda places: places.declared_keys(path), ())
 
     def required_keys(self, path: Path) -> frozenset[str]:
         """Those that every branch requires."""
-        return self._places().required_keys(path)
+        return self._ask(lambda places: places.required_keys(path), frozenset())
 
     def types_at(self, path: Path) -> frozenset[str]:
         """The JSON types allowed at `path`, or all six if nothing is known. An integer is a `number`."""
-        return self._places().types(path)
+        return self._ask(lambda places: places.types(path), frozenset(TOP))
 
     def options_at(self, path: Path) -> tuple[Any, ...]:
         """The `enum` and `const` values at `path`, over all branches. Some branch may take others too."""
-        return self._places().options(path)
+        return self._ask(lambda places: places.options(path), ())
 
-    def _places(self) -> Places:
-        return Places(
-            self._schema,
-            Normalizer(self._schema),
-            closes_objects=self._closes_objects,
-            is_arguments=self._is_arguments,
+    def _ask(self, question: Callable[[Places], _Answer], unknown: _Answer) -> _Answer:
+        source = self._source
+        deferred = {gap.pointer for gap in self.unenforced if gap.reason == TOO_COSTLY}
+        normalizer = Normalizer(self._schema, lambda each, keyword: each.place(keyword)[1] in deferred)
+        places = Places(
+            self._schema, normalizer, closes_objects=source.closes_objects, is_arguments=source.is_arguments
         )
+        with suppress(budget.ExhaustedError, RecursionError, ValueError), budget.limited_to(source.steps):
+            return question(places)
+        return unknown
 
 
 def compile_schema(schema: Any) -> CompiledSchema:
     """The grammar of the values that pass `schema`. Objects are open, as the standard has them."""
-    return _lookup(schema, is_arguments=False, tags=None, closes=False)
+    return _lookup(schema, None, is_arguments=False, closes_objects=False)
 
 
 def compile_answer(schema: Any) -> CompiledSchema:
     """The grammar of structured output: any value, with no key invented beside listed properties."""
-    return _lookup(schema, is_arguments=False, tags=None, closes=True)
+    return _lookup(schema, None, is_arguments=False, closes_objects=True)
 
 
 def compile_arguments(schema: Any, tags: Tags | None = None) -> CompiledSchema:
     """The grammar of a tool's arguments: an object, with no key invented beside listed properties.
 
-    With `tags`, it is the grammar of the top-level members alone, one after another.
+    `schema` may be `Lenient`. With `tags`, it is the grammar of the top-level members alone, in a row.
     """
-    return _lookup(schema, is_arguments=True, tags=tags, closes=True)
+    return _lookup(schema, tags, is_arguments=True, closes_objects=True)
 
 
-def _lookup(schema: Any, is_arguments: bool, tags: Tags | None, closes: bool) -> CompiledSchema:
+def _lookup(schema: Any, tags: Tags | None, *, is_arguments: bool, closes_objects: bool) -> CompiledSchema:
+    lenient = isinstance(schema, Lenient)
     try:
-        text = json.dumps(schema)
+        text = json.dumps(schema.schema if lenient else schema)
     except (TypeError, ValueError, RecursionError) as error:
         raise SchemaError("", "", f"is not JSON: {error}. Pass plain dicts and lists.") from None
-    outcome = _outcome(text, is_arguments, tags, closes)
+    outcome = _outcome(_Source(text, is_arguments, closes_objects, lenient), tags)
     if isinstance(outcome, SchemaError):
         raise SchemaError(*outcome.args)
     return outcome
 
 
 @lru_cache(maxsize=512)
-def _outcome(text: str, is_arguments: bool, tags: Tags | None, closes: bool) -> CompiledSchema | SchemaError:
+def _outcome(source: _Source, tags: Tags | None) -> CompiledSchema | SchemaError:
     """Refusals are kept too, since a client sends its tools again with every turn."""
-    seconds = _SECONDS * max(1, len(text) / _ORDINARY_LENGTH)
     try:
-        with budget.limited_to(seconds):
-            return _compile(text, is_arguments, tags, closes)
+        return _compile_within_budget(source, tags)
     except SchemaError as error:
         return SchemaError(*error.args)  # without the traceback, and all that it holds on to
-    except TimeoutError:
-        problem = f"takes more than {seconds:.1f} seconds to compile. Use fewer patterns and combinations."
+    except budget.ExhaustedError:
+        problem = "takes too much work even to read. Use fewer patterns and dynamic references."
     except RecursionError:
         problem = "nests too deeply to compile. Flatten it."
     except TooComplexError as error:
@@ -158,18 +181,55 @@ def _outcome(text: str, is_arguments: bool, tags: Tags | None, closes: bool) -> 
 
 
 @lru_cache(maxsize=512)
-def _read(text: str) -> Subschema:
-    return read(json.loads(text))
+def _read(source: _Source) -> tuple[Subschema, tuple[Ignored, ...]]:
+    with budget.limited_to(source.steps):
+        schema, ignored = read(json.loads(source.text), lenient=source.lenient)
+    if not source.lenient:
+        return schema, ()
+    if schema is NOTHING:
+        return ANYTHING, (Ignored("", "", "it is `false`, which nothing passes"),)
+    with budget.limited_to(source.steps):
+        ignored += resolve_contradictions(schema)
+    for each in walk([schema], Subschema.in_place):
+        for key in (key for key in source.unwritable if key in each.get("required", ())):
+            each["required"] = [name for name in each["required"] if name != key]
+            reason = f"this model's call format cannot write {json.dumps(key)}, so it is not required"
+            ignored.append(each.ignored("required", reason))
+    return schema, tuple(sorted(set(ignored)))
 
 
-def _compile(text: str, is_arguments: bool, tags: Tags | None, closes: bool) -> CompiledSchema:
-    schema = _read(text)
+def _compile_within_budget(source: _Source, tags: Tags | None) -> CompiledSchema:
+    """Each try leaves more to validation. The last does work only in proportion to the schema's length."""
+    root, _ = _read(source)
+    top = set(walk([root], Subschema.conjuncts))
+
+    def costly(_: Subschema, keyword: str) -> bool:
+        return keyword in COSTLY
+
+    def all_but_the_outline(subschema: Subschema, keyword: str) -> bool:
+        of_the_top = ("$ref", "allOf", "properties", "required", "additionalProperties")
+        return keyword not in ("false", "type", "enum", "const", *(of_the_top if subschema in top else ()))
+
+    setbacks = (
+        budget.ExhaustedError,
+        TooComplexError,
+        *((RecursionError, SchemaError) if source.lenient else ()),
+    )
+    for defers in (when_budget_is_low, costly):
+        with suppress(*setbacks), budget.limited_to(source.steps):
+            return _compile(source, tags, defers)
+    with budget.limited_to(math.inf):
+        return _compile(source, tags, all_but_the_outline)
+
+
+def _compile(source: _Source, tags: Tags | None, defers: Deferral) -> CompiledSchema:
+    schema, ignored = _read(source)
     wanted = term(schema)
-    inventory = Inventory(Normalizer(schema), closes_objects=closes)
+    inventory = Inventory(Normalizer(schema, defers), closes_objects=source.closes_objects)
     values = Values(inventory)
-    shapes = inventory.arguments(wanted) if is_arguments else inventory.shapes(wanted)
+    shapes = inventory.arguments(wanted) if source.is_arguments else inventory.shapes(wanted)
     if not shapes:
-        raise explain(inventory, wanted, wants_object=is_arguments)
+        raise explain(inventory, wanted, wants_object=source.is_arguments)
     objects = [shape for shape in shapes if isinstance(shape, ObjectShape)]
 
     root: Node | None
@@ -179,6 +239,13 @@ def _compile(text: str, is_arguments: bool, tags: Tags | None, closes: bool) -> 
         syntax = TagSyntax(tags, values)
         values.report(shapes, wanted)
         root, shapes_of = Members(inventory, syntax).of(objects, "arguments"), syntax.shapes
+        if (
+            root is None
+            and source.lenient
+            and not source.unwritable
+            and (keys := syntax.unwritable(objects[0]))
+        ):
+            return _compile(replace(source, unwritable=tuple(keys)), tags, defers)
         if root is None:
             raise explain_arguments(wanted, objects[0], syntax)
 
@@ -186,7 +253,7 @@ def _compile(text: str, is_arguments: bool, tags: Tags | None, closes: bool) -> 
         {key: frozenset(each.json_type for each in shapes_of(value)) for key, (value,) in members([shape])}
         for shape in objects
     ]
-    return CompiledSchema(root, values.finish(), text, is_arguments, types, closes)
+    return CompiledSchema(root, values.finish(), ignored, source, types)
 
 
 def _types_of(key: str, types: _MemberTypes) -> frozenset[str]:

@@ -11,7 +11,8 @@ from edgeserve.grammar.reports import Violation
 from edgeserve.grammar.schema.subschema import Subschema
 from edgeserve.grammar.validator import errors_in
 
-_SECONDS = 1.5
+_STEPS = 2_000_000
+_STEPS_PER_CHARACTER = 40
 _LONGEST_MESSAGE = 600
 # A container that fails one of these fails it whatever is added.
 _LASTING = {
@@ -30,10 +31,10 @@ _UNITS = {"Length": "characters", "Items": "items", "Properties": "properties"}
 
 def violations(schema: Subschema, value: Any) -> list[Violation]:
     try:
-        with budget.limited_to(_SECONDS):
+        with budget.limited_to(_STEPS + _STEPS_PER_CHARACTER * len(repr(value))):
             return [each for error in errors_in(value, schema) for each in _narrowest(error)]
-    except TimeoutError:
-        return [Violation((), "", "the value takes too long to check", final=False)]
+    except budget.ExhaustedError:
+        return [Violation((), "", "the value takes too much work to check", final=False)]
     except (RecursionError, ValueError):  # Python does not print an integer of thousands of digits
         return [Violation((), "", "the value is too deep or too large to check", final=False)]
 

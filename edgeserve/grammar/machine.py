@@ -40,7 +40,6 @@ def explore(
     states = [start]
     edges: list[list[tuple[Label, int]]] = []
     for state in states:
-        budget.check()
         row = []
         for label, target in moves(state):
             number = numbers.setdefault(target, len(states))
@@ -48,6 +47,7 @@ def explore(
                 states.append(target)
             row.append((label, number))
         edges.append(row)
+        budget.spend(5 + 3 * len(row))
         if len(states) > limit:
             raise TooComplexError(f"it needs more than {limit:,} states")
     return _without_dead_ends(edges, [number for number, state in enumerate(states) if accepts(state)])

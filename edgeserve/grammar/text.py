@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from itertools import groupby
 from os.path import commonprefix
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.machine import explore, to_node
 from edgeserve.grammar.regular.automata import Dfa
 from edgeserve.grammar.regular.charset import ALL, NUL, CharSet, as_written, chars
@@ -30,19 +30,19 @@ def _trie(words: list[str], start: int, options: Mapping[str, Node]) -> Node:
     return concat(words[0][start:fork], choice(*[_trie(list(group), fork, options) for _, group in groups]))
 
 
-@lru_cache(maxsize=64)
+@budget.cached
 def text_without(marker: str) -> Node:
     """Any text, even none, that does not contain `marker`."""
     return _as_rule(_search(marker, lambda matched: matched != marker))
 
 
-@lru_cache(maxsize=64)
+@budget.cached
 def text_through(marker: str) -> Node:
     """Any text up to and including the first `marker`."""
     return _as_rule(_search(marker, lambda matched: matched == marker))
 
 
-@lru_cache(maxsize=64)
+@budget.cached
 def texts_before(marker: str) -> Dfa:
     """The texts that can be read back when `marker` is written after them."""
     return _search(marker, lambda matched: (matched + marker).index(marker) == len(matched) < len(marker))

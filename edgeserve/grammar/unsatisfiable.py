@@ -37,7 +37,7 @@ def explain(inventory: Inventory, wanted: Term, *, wants_object: bool) -> Schema
         trail.append(inner)
         shapes = inventory.normalizer.shapes(inner)
     dead_ends = inventory.normalizer.dead_ends
-    for subschema in reversed(list(walk(affirmed(trail[-1]), _conjuncts))):
+    for subschema in reversed(list(walk(affirmed(trail[-1]), Subschema.conjuncts))):
         if subschema in dead_ends:
             return subschema.error(dead_ends[subschema], f"leaves no value that can pass. {_ADVICE}")
     return _blame(trail[-1], ("const", "enum", "type"), f"leaves no value that can pass. {_ADVICE}")
@@ -45,7 +45,7 @@ def explain(inventory: Inventory, wanted: Term, *, wants_object: bool) -> Schema
 
 def explain_arguments(wanted: Term, shape: ObjectShape, syntax: TagSyntax) -> SchemaError:
     """For arguments that exist as JSON, but not in a format without escapes."""
-    lost = [key for key in shape.required if not (syntax.can_write(key) and syntax.shapes(shape.member(key)))]
+    lost = syntax.unwritable(shape)
     what = json.dumps(lost[0]) if lost else "arguments"
     problem = f"asks for {what}, which this model's call format cannot write. Rename it or change its values."
     return _blame(wanted, ("required", "minProperties"), problem)
@@ -55,12 +55,6 @@ def _needs(shape: Shape) -> list[Term]:
     if isinstance(shape, ObjectShape):
         return [shape.member(key) for key in shape.required]
     return [*shape.prefix, shape.rest][: shape.least] if isinstance(shape, ArrayShape) else []
-
-
-def _conjuncts(subschema: Subschema) -> list[Subschema]:
-    return [
-        part for keyword in ("$ref", "allOf") if keyword in subschema for part in subschema.under(keyword)
-    ]
 
 
 def _blame(wanted: Term, suspects: tuple[str, ...], problem: str) -> SchemaError:

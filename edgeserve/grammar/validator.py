@@ -1,4 +1,4 @@
-"""jsonschema, taught to give each keyword the meaning that the grammar gives it, and to stop in time."""
+"""jsonschema, taught to give each keyword the meaning that the grammar gives it, and to count its steps."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.validators import create
 
 from edgeserve.grammar import budget
-from edgeserve.grammar.regular.pattern import compile_pattern
+from edgeserve.grammar.regular.pattern import search
 from edgeserve.grammar.schema.formats import FORMATS
-from edgeserve.grammar.schema.reader import DEPENDENCIES, REFERENCES
+from edgeserve.grammar.schema.forms import DEPENDENCIES, REFERENCES
 from edgeserve.grammar.schema.shapes import exact
 from edgeserve.grammar.schema.subschema import NOTHING, Subschema
 
@@ -44,7 +44,7 @@ def _conditional(validator: Any, condition: Subschema, value: Any, schema: Subsc
 
 
 def _pattern(validator: Any, source: str, value: Any, schema: Subschema) -> _Errors:
-    if isinstance(value, str) and not compile_pattern(source).search(value):
+    if isinstance(value, str) and not search(source, value):
         yield ValidationError(f"{value!r} does not match {source!r}")
 
 
@@ -92,7 +92,7 @@ def _pattern_properties(
     validator: Any, patterns: dict[str, Subschema], value: Any, schema: Subschema
 ) -> _Errors:
     for source, member in patterns.items():
-        for key in filter(compile_pattern(source).search, _keys(value)):
+        for key in (key for key in _keys(value) if search(source, key)):
             yield from validator.descend(value[key], member, path=key)
 
 
@@ -146,13 +146,13 @@ def _evaluated(value: Any, schema: Subschema, leaving_out: str = "") -> set[str 
             for word in (("if", "then") if passes(value, schema["if"]) else ("else",))
             if word in schema
         ]
-    budget.check()
+    budget.spend(10 + len(found))
     return found.union(*(_evaluated(value, part) for part in applied))
 
 
 def _names_key(schema: Subschema, key: str) -> bool:
-    patterns = map(compile_pattern, schema.get("patternProperties", ()))
-    return key in schema.get("properties", ()) or any(pattern.search(key) for pattern in patterns)
+    patterns = schema.get("patternProperties", ())
+    return key in schema.get("properties", ()) or any(search(source, key) for source in patterns)
 
 
 def _keys(value: Any) -> list[str]:
@@ -163,9 +163,9 @@ def _steps(value: Any) -> list[str] | range:
     return list(value) if isinstance(value, dict) else range(len(value))
 
 
-def _in_time(keyword: _Keyword) -> Callable[..., _Errors]:
+def _metered(keyword: _Keyword) -> Callable[..., _Errors]:
     def check(validator: Any, argument: Any, value: Any, schema: Subschema) -> _Errors:
-        budget.check()
+        budget.spend(10)
         return keyword(validator, argument, value, schema)
 
     return check
@@ -187,4 +187,4 @@ _KEYWORDS: dict[str, Any] = {
     "unevaluatedProperties": _unevaluated(dict, "unevaluatedProperties"),
     "unevaluatedItems": _unevaluated(list, "unevaluatedItems"),
 }
-_Validator = create(meta_schema={}, validators={name: _in_time(check) for name, check in _KEYWORDS.items()})
+_Validator = create(meta_schema={}, validators={name: _metered(check) for name, check in _KEYWORDS.items()})

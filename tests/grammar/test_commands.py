@@ -15,7 +15,7 @@ from edgeserve.errors import EdgeserveError
 GRAMMARS = Path(__file__).parents[2] / "grammars"
 SCHEMA = {"type": "object", "properties": {"tags": {"type": "array", "uniqueItems": True}}}
 OPENAI = {"type": "function", "function": {"name": "tag", "parameters": SCHEMA}}
-BROKEN = {"name": "find\x1b", "input_schema": {"properties": {"q": {"pattern": "("}}}}
+BROKEN = {"name": "find\x1b", "strict": True, "input_schema": {"properties": {"q": {"pattern": "("}}}}
 
 
 def invoke(command, *arguments, **options):
@@ -63,15 +63,27 @@ def test_check_reports_every_tool_and_fails_on_an_unusable_one():
     assert result.stdout.endswith("1 held by the grammar, 1 held with the final check, 1 unusable\n")
 
 
+def test_check_names_what_a_flawed_tool_loses():
+    tools = [BROKEN | {"strict": False}, OPENAI]
+    result = run(check, tools)
+    assert result.exit_code == 1
+    assert (
+        "  grammar      properties\n  ignored      #/properties/q/pattern: it has the unusable"
+        in result.stdout
+    )
+    assert result.stdout.endswith("0 unusable; 1 with keywords ignored\n")
+    reports = json.loads(run(check, tools, "--json").stdout)
+    assert [[flaw["keyword"] for flaw in report["ignored"]] for report in reports] == [["pattern"], []]
+
+
 def test_check_fails_on_the_final_check_only_when_asked():
     assert [run(check, SCHEMA, *options).exit_code for options in ([], ["--grammar-only"])] == [0, 1]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
-def test_a_file_from_windows_reads_like_any_other(tmp_path, encoding):
+def test_a_file_from_windows_reads_like_any_other(tmp_path):
     document = {"enum": ["é"]}
     (path := tmp_path / "schema.json").write_text(
-        json.dumps(document, indent=2, ensure_ascii=False), encoding, newline="\r\n"
+        json.dumps(document, indent=2, ensure_ascii=False), "utf-8-sig", newline="\r\n"
     )
     assert invoke(grammar, path).stdout == run(grammar, document).stdout
 
@@ -82,6 +94,7 @@ def test_a_file_from_windows_reads_like_any_other(tmp_path, encoding):
         (None, "Cannot read"),
         (b'{\n"a": }', "line 2"),
         (b'"\xe9"', "UTF-8"),
+        ("{}".encode("utf-16"), "UTF-8"),
         (b"[]", "no tools"),
         (b"[3]", "no name"),
         (b'{"tools": 3}', "not a list"),

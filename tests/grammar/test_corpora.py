@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeserve.grammar import SchemaError, compile_arguments, compile_schema, compiler
+from edgeserve.grammar import SchemaError, compile_arguments, compile_schema
 from tests.grammar.corpora import as_text, maskbench, standard_suite, tool_schemas
 
 BASELINE = json.loads(Path(__file__).with_name("baseline.json").read_bytes())
@@ -35,8 +35,7 @@ def test_tool_schemas(case, language, compile_it):
 
 
 @pytest.mark.parametrize("corpus", ["maskbench", "suite"])
-def test_the_baseline_only_improves(shared, language, monkeypatch, corpus):
-    monkeypatch.setattr(compiler, "_SECONDS", 600)  # so that the outcome is the same on any machine
+def test_the_baseline_only_improves(shared, language, corpus):
     cases = maskbench(shared, every=40) if corpus == "maskbench" else standard_suite(shared)
     found = {case.name: outcome for case in cases if (outcome := shortfall(case, language))}
     assert found.items() <= BASELINE[corpus].items()

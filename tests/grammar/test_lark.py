@@ -1,7 +1,9 @@
+from functools import partial
+
 import pytest
 
 from edgeserve.grammar.lark import lark_pattern, regex_pattern
-from edgeserve.grammar.regular.pattern import compile_pattern
+from edgeserve.grammar.regular.pattern import automaton, search
 from edgeserve.grammar.regular.syntax import PatternError
 
 LIST = """
@@ -37,9 +39,9 @@ item: NAME ["=" SIGNED_NUMBER]
     ],
 )
 def test_a_grammar_becomes_an_automaton_of_its_texts(grammar, valid, invalid):
-    pattern = compile_pattern(lark_pattern(grammar))
-    assert pattern.dfa is not None
-    assert [text for text in [*valid, *invalid] if pattern.search(text)] == valid
+    matches = partial(search, lark_pattern(grammar))
+    assert not isinstance(automaton(lark_pattern(grammar)), str)
+    assert [text for text in [*valid, *invalid] if matches(text)] == valid
 
 
 @pytest.mark.parametrize(
@@ -76,6 +78,6 @@ def test_what_lies_outside_the_subset_is_refused(grammar, complaint):
 
 
 def test_a_regex_must_match_from_end_to_end():
-    pattern = compile_pattern(regex_pattern(r"^(?P<year>\d{4})$|no|a.b"))
+    matches = partial(search, regex_pattern(r"^(?P<year>\d{4})$|no|a.b"))
     texts = ["2026", "no", "a\rb", "2026\n", "not", "x2026", "a\nb"]
-    assert list(filter(pattern.search, texts)) == texts[:3]
+    assert list(filter(matches, texts)) == texts[:3]

@@ -1,10 +1,13 @@
 """Schemas built to explode end in a grammar that the engine takes, or in a refusal."""
 
-import gc
+import json
+import os
+import subprocess
+import sys
 
 import pytest
 
-from edgeserve.grammar import SchemaError, budget, compile_schema, compiler, final_check
+from edgeserve.grammar import Lenient, SchemaError, compile_arguments, compile_schema, compiler, final_check
 
 
 def nested(depth, wrap):
@@ -52,7 +55,6 @@ REPORTED = {
 }
 REFUSED = {
     "nests too deeply": nested(400, lambda inner: {"not": inner}),
-    "repetitions come to": {"pattern": "((a{1000}){1000}){1000}"},
     "groups nest": {"pattern": "(" * 5000},
     "large character classes": {"pattern": "".join(map(chr, range(0x100000, 0x102000)))},
 }
@@ -78,29 +80,58 @@ def test_refused(cause):
         compile_schema(REFUSED[cause])
 
 
-def test_running_out_of_time_is_a_refusal(monkeypatch):
-    monkeypatch.setattr(compiler, "_SECONDS", 0)
-    with pytest.raises(SchemaError, match="seconds to compile"):
-        compile_schema({"const": "a schema that no other test has put in the cache"})
-    budget.check()  # and the limit has gone with the job
+def heavy(tag):
+    """`tag` keeps it out of the cache of whole schemas, and changes nothing else."""
+    codes = {f"code{n}": {"type": "string", "pattern": f"^.*{n}.{{6}}$"} for n in range(8)}
+    properties = codes | {"size": {"type": "integer", "maximum": 9}}
+    return {"$comment": tag, "properties": properties, "required": ["size"]}
+
+
+@pytest.mark.parametrize("steps", [60_000, 2_000, 900])
+def test_what_is_too_costly_goes_to_validation(language, monkeypatch, steps):
+    monkeypatch.setattr(compiler, "_STEPS", 10**6)
+    source = compiler._Source(json.dumps(heavy(f"within {steps}")), True, True, lenient=False)
+    compiler._read(source)
+    monkeypatch.setattr(compiler, "_STEPS", steps)
+    compiled = compile_arguments(heavy(f"within {steps}"))
+    grammar = language(compiled)
+    assert "/properties/code7/pattern" in [gap.pointer for gap in compiled.unenforced]
+    assert grammar.takes_value({"size": 1, "code7": "7abcdef"})
+    assert not any(
+        map(grammar.takes_value, [{}, {"size": "1"}, {"size": 1, "code7": 7}, {"size": 1, "x": 1}])
+    )
+    assert [each.keyword for each in compiled.violations({"size": 10, "code7": "7"})] == [
+        "pattern",
+        "maximum",
+    ]
+
+
+def test_the_grammar_is_the_same_in_a_new_process_and_with_warm_caches(monkeypatch):
+    code = (
+        "from tests.grammar.test_limits import *; compiler._STEPS = 60_000; "
+        "print(compile_arguments(Lenient(heavy('cold'))).gbnf, end='')"
+    )
+    cold = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, text=True
+    )
+    assert not compile_arguments(heavy("warming")).unenforced
+    monkeypatch.setattr(compiler, "_STEPS", 60_000)
+    warm = compile_arguments(Lenient(heavy("warm")))
+    assert 0 < len(warm.unenforced) < 8
+    assert warm.gbnf == cold
 
 
 @pytest.mark.parametrize(
-    ("schema", "value"), [(doubling("allOf"), None), ({"pattern": r"^(a|aa)+\1$"}, "a" * 5000 + "b")]
+    ("schema", "value"), [(doubling("allOf"), None), ({"pattern": r"^(.*)(.*)(.*)\3\2\1$"}, "ab" * 200)]
 )
-def test_the_final_check_gives_up_rather_than_hang(monkeypatch, schema, value):
-    monkeypatch.setattr(final_check, "_SECONDS", 0.1)
-    assert compile_schema(schema).violations(value)
+def test_validation_gives_up_rather_than_hang(monkeypatch, schema, value):
+    monkeypatch.setattr(final_check, "_STEPS", 50_000)
+    assert [each.message for each in compile_schema(schema).violations(value)] == [
+        "the value takes too much work to check"
+    ]
 
 
-def test_a_collection_just_as_a_limit_ends_does_not_bring_it_back():
-    usual = gc.get_threshold()
-    try:
-        for allocations in range(1, 40):
-            with budget.limited_to(0):
-                gc.collect(0)
-                gc.set_threshold(allocations)
-                _kept = [[] for _ in range(20)]
-            budget.check()  # a limit of no time would raise
-    finally:
-        gc.set_threshold(*usual)
+def test_a_long_value_is_validated_without_an_automaton():
+    compiled = compile_schema({"pattern": "^.{1,60000}$"})
+    assert compiled.unenforced
+    assert [len(compiled.violations("a" * length)) for length in (60_000, 60_001)] == [0, 1]

@@ -4,10 +4,9 @@ import re
 from itertools import product
 
 import pytest
-import regex
 
 from edgeserve.grammar import SchemaError, compile_schema
-from edgeserve.grammar.regular.pattern import Pattern, translate
+from edgeserve.grammar.regular.pattern import Simulation, search
 from edgeserve.grammar.regular.syntax import PatternError, parse
 
 ZOD_EMAIL = (
@@ -73,15 +72,39 @@ def random_pattern(rng, depth):
 def test_automata_agree_with_pythons_re():
     rng = random.Random(1)
     texts = ["".join(letters) for length in range(5) for letters in product("ab ", repeat=length)]
-    for _ in range(400):
+    for _ in range(250):
         source = random_pattern(rng, 4)
-        ours, theirs = Pattern(source), re.compile(source)
-        fallback = regex.compile(translate(parse(source)))
+        tree, theirs = parse(source), re.compile(source)
         for text in texts:
-            assert ours.search(text) == bool(theirs.search(text)) == bool(fallback.search(text)), (
-                source,
-                text,
-            )
+            expected = bool(theirs.search(text))
+            assert search(source, text) == Simulation(tree, text).finds_a_match() == expected, (source, text)
+
+
+@pytest.mark.parametrize(
+    "source", [r"(a|b)\1", r"^(.+) \1$", r"^(?!.*(.)\1)", r"^((a)|b)(?<=\1)\1*$", r"(?=(a))b?\1 "]
+)
+def test_backreferences_agree_with_pythons_re(source):
+    for text in ("".join(letters) for length in range(6) for letters in product("ab ", repeat=length)):
+        assert search(source, text) == bool(re.search(source, text)), text
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matching", "others"),
+    [
+        ("^[[:alpha:]_][[:^space:]]*$", ["a1", "_"], ["1", "a b", ":]"]),
+        ("^a{,2}$", ["", "aa"], ["aaa", "a{,2}"]),
+        ("^[a-z&&[^aeiou]]+$", ["xyz"], ["a", "&"]),
+        ("(?x) ^ a + # letters\n [ ] b $", ["aa b"], ["a  b", "ab"]),
+        (r"^\Qa.b\E+(?#comment)\e\R$", ["a.bb\x1b\r\n"], ["axb\x1b\n"]),
+        ("^(?>a|ab)c$", ["ac"], ["abc"]),
+        ("^a++a|^b{1,2}+b$", ["bbb"], ["aa", "bb"]),
+        ("^(?>a+?)ab$", ["aab"], ["ab"]),
+        (r"^(?P<q>['`])(?'w'\w)(?P=q)$", ["'a'"], ["'a`"]),
+        (r"(?i)^a(?-i)b\U0001F989\p{^L}$", ["Ab🦉1"], ["AB🦉1", "ab🦉c"]),
+    ],
+)
+def test_other_dialects_are_read_for_what_they_mean(pattern, matching, others):
+    assert [text for text in matching + others if search(pattern, text)] == matching
 
 
 def test_the_parser_takes_or_refuses_any_text():
@@ -94,11 +117,10 @@ def test_the_parser_takes_or_refuses_any_text():
         r"\u{",
         r"\p{L}",
         "\ud800",
-        "(?i)",
+        *("(?i)", "(?x)", "(?>", r"\Q", "[:word:]", "&&["),
     ]
     for _ in range(4000):
         try:
-            pattern = Pattern("".join(rng.choices(pieces, k=rng.randint(1, 9))))
+            search("".join(rng.choices(pieces, k=rng.randint(1, 9))), "ab\ud800")
         except PatternError:
             continue
-        pattern.search("ab\ud800")

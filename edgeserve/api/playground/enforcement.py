@@ -10,10 +10,9 @@ from starlette.routing import Route
 from edgeserve.api.body import read_body
 from edgeserve.api.chat_request import ChatRequest
 from edgeserve.api.delivery import Json
-from edgeserve.chat import Job, Planner
-from edgeserve.conversation import Conversation, Tool
-from edgeserve.dialects import arguments_schema
-from edgeserve.grammar import SchemaError
+from edgeserve.chat import Planner
+from edgeserve.conversation import Conversation
+from edgeserve.dialects import Plan
 
 
 def routes(planner: Planner) -> list[Route]:
@@ -26,21 +25,17 @@ def routes(planner: Planner) -> list[Route]:
 
 def _explain(conversation: Conversation, planner: Planner) -> Json:
     job = planner.prepare(conversation)
-    offered = [tool for tool in conversation.tools if tool.name in job.plan.tools]
-    return {"gbnf": job.gbnf, "tools": [{"name": tool.name, **_report(tool, job)} for tool in offered]}
+    tools = [{"name": name, **_report(name, job.plan)} for name in job.plan.tools]
+    return {"gbnf": job.gbnf, "tools": tools}
 
 
-def _report(tool: Tool, job: Job) -> Json:
-    try:  # the plan does not say which schemas it gave up on
-        if tool.parameters is not None:
-            arguments_schema(tool.parameters, job.shape, job.markers)
-    except SchemaError as error:
-        return {"status": "unusable", "error": str(error)}
-    if tool.name in job.plan.loose:
+def _report(name: str, plan: Plan) -> Json:
+    if name in plan.loose:
         return {"status": "loose"}
-    schema = job.plan.tools[tool.name]
+    schema = plan.tools[name]
     return {
-        "status": "checked" if schema.unenforced else "grammar",
+        "status": "flawed" if schema.ignored else "checked" if schema.unenforced else "grammar",
         "keywords": list(dict.fromkeys(keyword for keyword, _ in schema.enforced)),
         "gaps": [asdict(gap) for gap in schema.unenforced],
+        "ignored": [asdict(flaw) for flaw in schema.ignored],
     }

@@ -106,7 +106,7 @@ class Inventory:
     def _settle(self, shapes: Iterable[Shape], is_root: bool) -> Shapes:
         settled: list[Shape | None] = []
         for shape in shapes:
-            budget.check()
+            budget.spend(20)
             match shape:
                 case StringShape():
                     settled.append(self.string(shape))

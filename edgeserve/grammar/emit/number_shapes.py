@@ -9,6 +9,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.emit.numbers import INTEGER, MOST_DIGITS, NUMBER, decimals, integers, scientific
 from edgeserve.grammar.machine import TooComplexError, explore, to_node
 from edgeserve.grammar.regular.automata import (
@@ -48,7 +49,6 @@ _ZEROS = Rule("zeros", Repeat(Literal("0"), 0, MOST_DIGITS - 1))
 _POINT_ZERO = optional(concat(".0", _ZEROS))
 
 
-@lru_cache(maxsize=512)
 def settle_number(shape: NumberShape) -> NumberShape | None:
     """The shape without what its grammar cannot hold, or None if no number can be written for it."""
     try:
@@ -65,9 +65,10 @@ def number(shape: NumberShape) -> Node:
     return node if isinstance(node, Rule | Literal) else Rule("integer" if shape.integer else "number", node)
 
 
-@lru_cache(maxsize=512)
+@budget.cached
 def _options(shape: NumberShape) -> list[Node]:
     low, high = shape.low, shape.high
+    budget.spend(300 if shape.values is None else 10 * len(shape.values))
     if shape.values is not None:
         return [_listed(shape.values, shape.integer)]
     if shape.multiple_of or shape.not_multiple_of:
@@ -119,7 +120,7 @@ def _few_multiples(shape: NumberShape) -> tuple[float, ...] | None:
     return tuple(filter(shape.admits, (float(count * step) for count in range(first, last + 1))))
 
 
-@lru_cache(maxsize=64)
+@budget.cached
 def _divisible(step: Fraction) -> Dfa:
     """Long division. A state is the number of decimals read, or None before the point, and the remainder."""
     places = next((count for count in range(MOST_DIGITS) if (step * 10**count).denominator == 1), None)

@@ -102,7 +102,7 @@ class Members:
         for key, terms in objects.members(shapes):
             if isinstance(key, str) and not self._syntax.can_write(key):
                 continue
-            budget.check()
+            budget.spend(20 * len(terms))
             for index, wanted in enumerate(terms):
                 if value := self._syntax.value(wanted):
                     bit = memories[index].bits.get(key, 0) if isinstance(key, str) else 0
@@ -137,6 +137,7 @@ class Members:
                 yield self._syntax.separator, (alive, True)
                 return
             progress = dict(alive)
+            budget.spend(sum(map(len, members)))
             for effect, node in members.items():
                 after = [
                     (index, advanced)

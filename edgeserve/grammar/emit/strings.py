@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.machine import TooComplexError, to_node
 from edgeserve.grammar.regular.automata import ANY_TEXT, Dfa, with_length
 from edgeserve.grammar.regular.charset import ALL, SURROGATES, CharSet, as_written, chars, span
@@ -107,7 +108,7 @@ def needs_counting(shape: StringShape) -> bool:
     return (shape.least > 0 or shape.most is not None) and not _is_run(shape.language)
 
 
-@lru_cache(maxsize=512)
+@budget.cached
 def settle_string(shape: StringShape) -> StringShape | None:
     """The shape with its lengths counted by its language, where they need to be. None if it is empty."""
     if shape.least > LONGEST or not shape.language:

@@ -12,7 +12,7 @@ from edgeserve.grammar.emit.values import Values
 from edgeserve.grammar.machine import Machine
 from edgeserve.grammar.regular.automata import Dfa, except_words, intersection
 from edgeserve.grammar.regular.charset import NUL, chars
-from edgeserve.grammar.schema.shapes import Shape, Shapes, StringShape
+from edgeserve.grammar.schema.shapes import ObjectShape, Shape, Shapes, StringShape
 from edgeserve.grammar.schema.terms import Term
 from edgeserve.grammar.text import one_of, texts_before
 from edgeserve.grammar.tree import Node, Rule, choice, concat
@@ -81,6 +81,10 @@ class TagSyntax:
     def can_write(self, key: str) -> bool:
         spelled = self._tags.spell(key)
         return can_be_raw(spelled) and self._tags.key_end not in spelled
+
+    def unwritable(self, shape: ObjectShape) -> list[str]:
+        """The required keys for which no member can be written."""
+        return [key for key in shape.required if not (self.can_write(key) and self.shapes(shape.member(key)))]
 
     def keys(self, values: Mapping[str, Node]) -> Node:
         return one_of({self._tags.spell(key): value for key, value in values.items()})

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import TypeAlias
 
 from edgeserve.grammar import budget
 from edgeserve.grammar.machine import Machine, State, TooComplexError, explore
-from edgeserve.grammar.regular.charset import ALL, MOST_BITS, CharSet, chars, has
+from edgeserve.grammar.regular.charset import ALL, MOST_BITS, CharSet, chars, has, weight
 
 Dfa: TypeAlias = Machine[CharSet]
 
@@ -42,7 +41,7 @@ def merged(moves: Iterable[tuple[CharSet, State]]) -> list[tuple[CharSet, State]
     return [(members, target) for target, members in by_target.items()]
 
 
-@lru_cache(maxsize=256)
+@budget.cached
 def except_words(words: frozenset[str]) -> Dfa:
     """Every text but these."""
     if sum(sum(map(ord, word)) for word in words) > MOST_BITS:
@@ -67,7 +66,7 @@ def except_words(words: frozenset[str]) -> Dfa:
     return explore("", moves, accepts, limit=len(following) + len(words) + 2)
 
 
-@lru_cache(maxsize=256)
+@budget.cached
 def complement(dfa: Dfa) -> Dfa:
     def moves(state: int) -> Iterator[tuple[CharSet, int]]:
         others = ALL
@@ -80,7 +79,7 @@ def complement(dfa: Dfa) -> Dfa:
     return explore(0 if dfa else _DEAD, moves, lambda state: state not in dfa.accepting, len(dfa) + 1)
 
 
-@lru_cache(maxsize=256)
+@budget.cached
 def intersection(first: Dfa, second: Dfa) -> Dfa:
     if first is ANY_TEXT or not second:
         return second
@@ -89,7 +88,7 @@ def intersection(first: Dfa, second: Dfa) -> Dfa:
 
     def moves(pair: tuple[int, int]) -> Iterator[tuple[CharSet, tuple[int, int]]]:
         for left, left_target in first.edges[pair[0]]:
-            budget.check()
+            budget.spend(1 + len(second.edges[pair[1]]) * weight(left) // 8)
             for right, right_target in second.edges[pair[1]]:
                 if members := left & right:
                     yield members, (left_target, right_target)
@@ -104,7 +103,7 @@ def union(first: Dfa, second: Dfa) -> Dfa:
     return complement(intersection(complement(first), complement(second)))
 
 
-@lru_cache(maxsize=256)
+@budget.cached
 def with_length(dfa: Dfa, least: int, most: int | None) -> Dfa:
     """The texts of `dfa` that have from `least` to `most` characters."""
     if not dfa or (least == 0 and most is None):
@@ -131,6 +130,7 @@ def minimal(dfa: Dfa) -> Dfa:
     groups = [set(range(len(dfa))) - dfa.accepting, set(dfa.accepting)]
     group_of = [int(state in dfa.accepting) for state in range(len(dfa))]
     splitters = [0, 1]
+    budget.spend(5 * sum(map(len, dfa.edges)))
     while splitters:
         parts: defaultdict[int, defaultdict[CharSet, set[int]]] = defaultdict(lambda: defaultdict(set))
         for members, state in merged(edge for target in groups[splitters.pop()] for edge in sources[target]):

@@ -42,6 +42,11 @@ def has(members: CharSet, char: str) -> bool:
     return bool(members >> ord(char) & 1)
 
 
+def weight(members: CharSet) -> int:
+    """How many times longer an operation takes on this set than on a small one."""
+    return 1 + (members.bit_length() >> 12)
+
+
 def ranges(members: CharSet) -> tuple[tuple[int, int], ...]:
     """The members as sorted, inclusive ranges, without surrogates."""
     bits = f"{~members if members < 0 else members:b}"[::-1]
@@ -56,7 +61,7 @@ def partition(sets: Iterable[CharSet]) -> list[CharSet]:
     """Splits all characters into the fewest classes that none of `sets` cuts through."""
     classes = [ALL]
     for members in dict.fromkeys(sets):
-        budget.check()
+        budget.spend(1 + len(classes) * weight(members) // 4)
         classes = [part for whole in classes for part in (whole & members, whole & ~members) if part]
     return classes
 

@@ -7,9 +7,9 @@ that are still undecided. A lookbehind is answered by an automaton of its own th
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.machine import TooComplexError, explore
 from edgeserve.grammar.regular.automata import MOST_STATES, Dfa, merged, minimal
 from edgeserve.grammar.regular.charset import ALL, CharSet, partition
@@ -56,7 +56,7 @@ def exactly(pattern: Regex) -> Dfa:
     return _Determinizer(Series((pattern, END))).run()
 
 
-@lru_cache(maxsize=64)
+@budget.cached
 def _ending_in(pattern: Regex) -> Dfa:
     determinizer = _Determinizer(Series((Loop(ALL, 0, None), pattern, END)))
     if sum(isinstance(step, _Ahead) for step in determinizer.steps) > 1:
@@ -84,6 +84,7 @@ class _Determinizer:
         return len(self.steps) - 1
 
     def _spend(self, work: int) -> None:
+        budget.spend(2 * work)
         self._work += work
         if self._work > _MOST_WORK:
             raise TooComplexError("it has too many ways to match")

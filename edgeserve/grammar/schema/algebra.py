@@ -50,7 +50,7 @@ class Algebra:
         prune = prune or min(len(first), len(second)) > 1
         found = []
         for left in first:
-            budget.check()
+            budget.spend(len(second))
             for right in second:
                 both = left.meet(right) if left.json_type == right.json_type else None
                 if both and not (prune and self._prover.is_hollow(both)):
@@ -106,7 +106,7 @@ class Algebra:
         return self.meet([shape], ways, prune=True)
 
     def _overlaps(self, shape: Shape, rival: Subschema) -> bool:
-        budget.check()
+        budget.spend(3 * len(self.passing(rival)))
         return not all(self._prover.are_apart(shape, other) for other in self.passing(rival))
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import idna
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.regular.automata import Dfa, matches
 from edgeserve.grammar.regular.determinize import exactly
 from edgeserve.grammar.regular.syntax import PatternError, parse
@@ -20,12 +22,18 @@ class Format:
     test: Callable[[str], bool] | None = None
     demand: str = ""
 
-    @cached_property
+    @property
     def dfa(self) -> Dfa:
-        return exactly(parse(self.pattern))
+        return _automaton(self.pattern)
 
     def admits(self, text: str) -> bool:
         return matches(self.dfa, text) and (self.test is None or self.test(text))
+
+
+@cache
+def _automaton(pattern: str) -> Dfa:
+    with budget.limited_to(math.inf):  # there are few, and each is made once, so no job pays for them
+        return exactly(parse(pattern))
 
 
 _HEX = "[0-9A-Fa-f]"
@@ -102,7 +110,7 @@ def _is_hostname(text: str) -> bool:
 
 def _is_pattern(text: str) -> bool:
     try:
-        parse(text, ecmascript_only=True)
+        parse(text, dialect="ecmascript")
     except PatternError:
         return False
     return True

@@ -12,7 +12,7 @@ from typing import Any
 
 from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.regular.automata import ANY_TEXT, Dfa, complement, except_words, intersection
-from edgeserve.grammar.regular.pattern import compile_pattern
+from edgeserve.grammar.regular.pattern import automaton
 from edgeserve.grammar.reports import Unenforced
 from edgeserve.grammar.schema.formats import FORMATS
 from edgeserve.grammar.schema.shapes import (
@@ -188,10 +188,9 @@ def _containing(item: Subschema, blame: Unenforced, least: int, most: int | None
 
 
 def _language(source: str) -> Dfa:
-    pattern = compile_pattern(source)
-    if pattern.dfa is None:
-        raise TooComplexError(pattern.obstacle)
-    return pattern.dfa
+    if isinstance(dfa := automaton(source), str):
+        raise TooComplexError(dfa)
+    return dfa
 
 
 def _key_rules(schema: Subschema, keyword: str) -> Iterator[tuple[Dfa, frozenset[str], Subschema]]:

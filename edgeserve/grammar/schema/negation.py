@@ -5,7 +5,7 @@ Negation is pushed down to single keywords, so a shape that holds too many value
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import combinations
 
@@ -13,16 +13,20 @@ from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.reports import Unenforced
 from edgeserve.grammar.schema import keywords, objects
 from edgeserve.grammar.schema.algebra import Algebra
-from edgeserve.grammar.schema.reader import DEPENDENCIES, REFERENCES
+from edgeserve.grammar.schema.forms import DEPENDENCIES, REFERENCES
 from edgeserve.grammar.schema.shapes import EVERYTHING, TOP, ObjectShape, Shape, Shapes, union
 from edgeserve.grammar.schema.subschema import Subschema
 from edgeserve.grammar.schema.unevaluated import UNEVALUATED, forgetting
 
 
-def negate(algebra: Algebra, schema: Subschema, blame: Unenforced) -> Shapes:
+def negate(
+    algebra: Algebra, schema: Subschema, blame: Unenforced, admit: Callable[[Subschema, str], None]
+) -> Shapes:
+    """`admit` raises for a keyword that is left to validation."""
     shapes: list[Shape] = []
     for keyword in schema:
         try:
+            admit(schema, keyword)
             shapes += _failing(algebra, schema, keyword, blame)
         except TooComplexError:
             subject = keywords.SUBJECTS.get(keyword)

@@ -6,15 +6,18 @@ keyword that they leave out as a gap.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.reports import Unenforced
 from edgeserve.grammar.schema import keywords, objects
 from edgeserve.grammar.schema.algebra import Algebra, limit
+from edgeserve.grammar.schema.forms import DEPENDENCIES, REFERENCES
 from edgeserve.grammar.schema.hollow import CircularError
 from edgeserve.grammar.schema.negation import negate
-from edgeserve.grammar.schema.reader import DEPENDENCIES, REFERENCES
 from edgeserve.grammar.schema.shapes import EVERYTHING, ObjectShape, Shape, Shapes, union
 from edgeserve.grammar.schema.subschema import NOTHING, Subschema, walk
 from edgeserve.grammar.schema.terms import NEVER, Term, affirmed, denials
@@ -26,13 +29,30 @@ _INEXACT = "the values that it rules out cannot be told apart within the limits"
 _STAGES = {"type": -1, "anyOf": 1, "oneOf": 2, "if": 3, "not": 3}
 _STAGES |= dict.fromkeys(DEPENDENCIES, 4) | dict.fromkeys(UNEVALUATED, 5)
 
+#: The keywords that can take far more work than their length suggests.
+COSTLY = frozenset(
+    {"pattern", "patternProperties", "propertyNames", "multipleOf", "contains", "oneOf", "not", "if"}
+    | {*DEPENDENCIES, *UNEVALUATED}
+)
+TOO_COSTLY = "the schema takes too much work to compile with it"
+
+#: Says whether a keyword is left to validation without a try.
+Deferral: TypeAlias = Callable[[Subschema, str], bool]
+
+
+def when_budget_is_low(_: Subschema, keyword: str) -> bool:
+    return keyword in COSTLY and budget.is_low()
+
 
 class Normalizer:
-    def __init__(self, root: Subschema) -> None:
+    def __init__(self, root: Subschema, defers: Deferral = when_budget_is_low) -> None:
+        self._defers = defers
         self._shapes: dict[Term, Shapes] = {}
         self._in_progress: set[Term] = set()
         self._algebra = Algebra(self.shapes)
-        watchers = [each for each in walk([root]) if not each.keys().isdisjoint(UNEVALUATED)]
+        parts = list(walk([root]))
+        budget.spend(5 * len(parts))
+        watchers = [each for each in parts if not each.keys().isdisjoint(UNEVALUATED)]
         self._watched = set(walk(watchers, Subschema.in_place))  # where it matters what is evaluated
         #: For a subschema that nothing satisfies, the keyword that left nothing.
         self.dead_ends: dict[Subschema, str] = {}
@@ -59,11 +79,16 @@ class Normalizer:
         return [replace(each, rivals=()).with_gaps(*(blame for _, blame in each.rivals)) for each in pieces]
 
     def _work_out(self, wanted: Term) -> Shapes:
+        budget.spend(10 * len(wanted))
         if NOTHING in wanted:
             return ()
         if len(wanted) == 1:
             (only,) = wanted
-            return self._of_subschema(only) if isinstance(only, Subschema) else negate(self._algebra, *only)
+            return (
+                self._of_subschema(only)
+                if isinstance(only, Subschema)
+                else negate(self._algebra, *only, self._admit)
+            )
         shapes = EVERYTHING
         for each in affirmed(wanted):
             try:
@@ -79,9 +104,14 @@ class Normalizer:
         for keyword in sorted(schema, key=lambda keyword: _STAGES.get(keyword, 0)):
             subject = keywords.SUBJECTS.get(keyword)
             try:
+                if keyword == "oneOf" and self._defers(schema, keyword) and not self._defers(schema, "anyOf"):
+                    shapes = self._algebra.meet(shapes, self._any_of(schema[keyword], overlaps=False))
+                    raise TooComplexError(TOO_COSTLY)
                 if subject is None:
+                    self._admit(schema, keyword)
                     shapes = self._narrow(shapes, schema, keyword)
                 elif any(shape.json_type == subject for shape in shapes):
+                    self._admit(schema, keyword)
                     shapes = self._narrow_one_type(shapes, schema, keyword)
             except TooComplexError as error:
                 shapes = _with_gaps(shapes, [schema.unenforced(keyword, str(error))], subject)
@@ -89,6 +119,12 @@ class Normalizer:
                 self.dead_ends[schema] = keyword
                 break
         return shapes
+
+    def _admit(self, schema: Subschema, keyword: str) -> None:
+        # `additionalProperties` needs the automata of the patterns beside it.
+        needs_patterns = keyword == "additionalProperties" and schema.get("patternProperties")
+        if self._defers(schema, keyword) or (needs_patterns and self._defers(schema, "patternProperties")):
+            raise TooComplexError(TOO_COSTLY)
 
     def _narrow_one_type(self, shapes: Shapes, schema: Subschema, keyword: str) -> Shapes:
         """Those of `shapes` that pass a keyword about one type."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.regular import automata
 from edgeserve.grammar.regular.automata import ANY_TEXT, NO_TEXT, Dfa, complement, intersection
@@ -92,7 +92,7 @@ def other_members(shapes: Sequence[ObjectShape]) -> list[tuple[Dfa, list[Term]]]
     ]
 
 
-@lru_cache(maxsize=256)
+@budget.cached
 def _regions(languages: tuple[Dfa, ...]) -> list[tuple[Dfa, frozenset[Dfa]]]:
     """Splits all keys into disjoint languages, each with those of `languages` that it lies within."""
     found = [(ANY_TEXT, frozenset({ANY_TEXT}))]

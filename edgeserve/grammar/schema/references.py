@@ -21,6 +21,7 @@ _NAMED_SCHEMAS = {
     "dependencies",
     "dependentSchemas",
 }
+_DEFINITIONS = {"$defs", "definitions", "defs", "schemas"}
 _DEFAULT_BASE = "file:///schema"  # relative ids need some base to join to; it is never opened
 
 
@@ -34,6 +35,7 @@ class References:
         self._bases: dict[str, str] = {}  # by pointer
         self._targets: dict[tuple[str, str], str] = {}  # by base and anchor; a resource has the anchor ""
         self._dynamic: dict[str, dict[str, str]] = {}  # by base, then anchor
+        self._definitions: dict[str, list[str]] = {}  # the pointers of each name
         root_has_id = isinstance(document, dict) and isinstance(document.get("id"), str)
         self._id = "id" if (self.draft <= 4 if self.draft else root_has_id and not declared) else "$id"
         self._index()
@@ -49,6 +51,8 @@ class References:
                     if keyword in _DATA or not isinstance(child, dict | list):
                         continue
                     place = child_pointer(pointer, keyword)
+                    for name in child if keyword in _DEFINITIONS and isinstance(child, dict) else ():
+                        self._definitions.setdefault(name, []).append(child_pointer(place, name))
                     if keyword in _NAMED_SCHEMAS and isinstance(child, dict):
                         waiting += [(child_pointer(place, name), each, base) for name, each in child.items()]
                     else:
@@ -79,17 +83,23 @@ class References:
         if scope and fragment in self._dynamic.get(base, {}):
             return self._at(dict(scope).get(fragment, self._dynamic[base][fragment]))
         # Generators scatter ids, and still write "#/definitions/x" for the root's definitions.
-        for resource in [base, self._bases[""]] if reference.startswith("#") else [base]:
+        for resource in [base, self._base("")] if reference.startswith("#") else [base]:
             anchor, path = ("", fragment) if fragment.startswith("/") else (fragment, "")
             start = self._targets.get((resource, anchor))
             if start is not None and (found := self._at(start + path)):
                 return found
         return None
 
+    def namesake(self, reference: str) -> tuple[str, Any] | None:
+        """The one definition with the reference's last name. Pasting a schema into another moves it."""
+        found = list(map(self._at, self._definitions.get(unquote(reference.rpartition("/")[2]), ())))
+        values = [each[1] for each in found if each]
+        return found[0] if found and values.count(values[0]) == len(values) else None
+
     def _base(self, pointer: str) -> str:
-        while pointer not in self._bases:
+        while pointer and pointer not in self._bases:
             pointer = pointer.rpartition("/")[0]
-        return self._bases[pointer]
+        return self._bases.get(pointer, _DEFAULT_BASE)
 
     def _at(self, pointer: str) -> tuple[str, Any] | None:
         value = self._document

@@ -12,6 +12,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.regular.automata import ANY_TEXT, Dfa, intersection, matches
 from edgeserve.grammar.reports import Unenforced
@@ -42,6 +43,7 @@ class Shape:
         top = TOP[self.json_type]
         if self is top or other is top:
             return other if self is top else self
+        budget.spend(10)
         both = self._meet(other)
         return both and both.with_gaps(*self.gaps, *other.gaps)
 
@@ -211,6 +213,7 @@ class ObjectShape(Shape):
         return self._own.get(key, ALWAYS).union(*[rule.value for rule in self.rules if rule.covers(key)])
 
     def _meet(self, other: ObjectShape) -> ObjectShape | None:
+        budget.spend(len(self.properties) + len(other.properties) + len(self.required) + len(other.required))
         required = _joined(self.required, other.required)
         counts = _counts(self, other)
         if counts is None or (counts[1] is not None and counts[1] < len(required)):
@@ -263,6 +266,7 @@ def _joined(first: tuple[_Item, ...], second: tuple[_Item, ...]) -> tuple[_Item,
 def _common(first: tuple[_Item, ...] | None, second: tuple[_Item, ...] | None) -> tuple[_Item, ...] | None:
     if first is None or second is None:
         return second if first is None else first
+    budget.spend((len(first) + len(second)) // 4)
     return tuple(filter(set(second).__contains__, first))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from edgeserve.grammar.reports import SchemaError, Unenforced
+from edgeserve.grammar.reports import Ignored, SchemaError, Unenforced
 
 #: The keywords that apply other schemas to the same value, not to its items or members.
 IN_PLACE = frozenset(
@@ -49,6 +49,20 @@ class Subschema(dict[str, Any]):
         spelling, pointer = self.place(keyword)
         return Unenforced(pointer, spelling, reason)
 
+    def ignored(self, keyword: str, reason: str) -> Ignored:
+        spelling, pointer = self.place(keyword)
+        return Ignored(pointer, spelling, reason)
+
+    def set_aside(self, keyword: str, reason: str) -> Ignored:
+        del self[keyword]
+        return self.ignored(keyword, reason)
+
+    def loosen_one_of(self, cause: str) -> Ignored:
+        if "anyOf" in self:
+            return self.set_aside("oneOf", cause)
+        self["anyOf"], self.spellings["anyOf"] = self["oneOf"], self.place("oneOf")[0]
+        return self.set_aside("oneOf", f"{cause}, so it is read as `anyOf`")
+
     def under(self, keyword: str) -> list[Subschema]:
         value = self[keyword]
         if isinstance(value, Subschema):
@@ -60,6 +74,9 @@ class Subschema(dict[str, Any]):
 
     def children(self) -> list[Subschema]:
         return [child for keyword in self for child in self.under(keyword)]
+
+    def conjuncts(self) -> list[Subschema]:
+        return [part for keyword in ("$ref", "allOf") if keyword in self for part in self.under(keyword)]
 
     def in_place(self) -> list[Subschema]:
         return [child for keyword in self if keyword in IN_PLACE for child in self.under(keyword)]

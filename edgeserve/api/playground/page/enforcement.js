@@ -9,7 +9,7 @@ const VERDICTS = {
   grammar: "held by the grammar",
   checked: "held with the final check",
   loose: "not held, by the server's --strict",
-  unusable: "unusable: takes any object",
+  flawed: "held, except for what is ignored",
 };
 
 let pause, latest;
@@ -44,12 +44,12 @@ function showProblem(message) {
   byId("enforcement").hidden = Boolean(message);
 }
 
-function report({ name, status, keywords, gaps = [], error }) {
+function report({ name, status, keywords, gaps = [], ignored = [] }) {
   return row(
     element("code", {}, name),
     element("span", { "data-status": status }, VERDICTS[status]),
     facts([
-      ["Problem", error],
+      ...ignored.map(({ pointer, reason }) => ["Ignored", `#${pointer}: ${reason}`]),
       ["Grammar", keywords && (keywords.join(", ") || "JSON syntax")],
       ...gaps.map(({ pointer, reason }) => ["Final check", `#${pointer}: ${reason}`]),
     ]),
