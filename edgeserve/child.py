@@ -174,6 +174,7 @@ class _PipeToParent(Pipe):
 
 def _run(module: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, and it decides
+    os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # before it aborts, llama.cpp would wait for a debugger
     pipe = _PipeToParent(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     # No library may read or print its way into the pipe.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -1,7 +1,6 @@
 """The process in which `serve` keeps the model: how it is started, and what it runs."""
 
 import logging
-import os
 import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -57,7 +56,6 @@ def start_logging() -> None:
 def main(pipe: Pipe) -> None:
     send_heartbeats(pipe)
     start_logging()
-    os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # before it aborts, llama.cpp would wait for a debugger
     model, flags = pipe.receive()
     host = Host(pipe)
     try:

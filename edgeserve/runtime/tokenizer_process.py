@@ -41,7 +41,7 @@ def main(pipe: Pipe) -> None:
         file = GgufFile(path, NO_GPU, vocab_only=True)
     except (OSError, EdgeserveError) as error:
         pipe.receive()
-        pipe.send(ModelError(f"The tokenizer was not loaded again: {error} Restart the server."))
+        pipe.send(ModelError(f"Restart the server. Its tokenizer was not loaded again: {error}"))
         return
     handle = llama.llama_model_get_vocab(file.handle)
     while True:

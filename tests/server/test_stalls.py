@@ -56,7 +56,7 @@ def test_a_text_that_crashes_the_tokenizer_fails_alone(tmp_path):
     (process,) = set(THIS.children()) - set(others)
     process.kill()
     path.touch()
-    with pytest.raises(ModelError, match=r"has changed.*Restart the server"):
+    with pytest.raises(ModelError, match=r"Restart the server.*has changed"):
         isolated.encode("text")
 
 
