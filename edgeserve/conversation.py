@@ -42,6 +42,7 @@ class Message:
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     call_id: str = ""  # of the call that a tool message answers
+    is_retry: bool = False  # whether this tool message is the server's own, about a call that it rejected
     #: Those of the conversation's tools that this system message declared.
     tools: tuple["Tool", ...] = ()
 
@@ -83,6 +84,7 @@ class Conversation:
     stop: tuple[str, ...] = ()
     max_tokens: int | None = None
     top_logprobs: int | None = None  # None for no log probabilities at all
+    stream: bool = False  # whether a long call is sent while it is written
     shows_tokens: bool = False  # whether there are `Token` events
     #: Text or tokens to continue as they are, in place of messages and the template.
     raw_prompt: str | tuple[int, ...] | None = None

@@ -44,7 +44,27 @@ class Token:
     """One token as it was written, markup included. Only a conversation that `shows_tokens` gets these."""
 
     piece: bytes
-    source: str | None  # a drafter's name, "budget" where that cut the reasoning, or None for the model
+    source: (
+        str | None
+    )  # a drafter's name, "budget" or "repair" where we closed the reasoning, or None for the model
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """A repair or a retry. Its message may quote the model, and its kind never does."""
+
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class IgnoredKeyword:
+    """A flaw in a schema, which was set aside."""
+
+    tool: str | None  # None for structured output
+    pointer: str
+    keyword: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +79,9 @@ class Usage:
     drafted: Mapping[str, int]  # by drafter
     kept: Mapping[str, int]
     cache_miss: str | None = None  # where the prompt parts from an earlier one, without quoting it
+    repairs: tuple[Recovery, ...] = ()
+    retries: tuple[Recovery, ...] = ()
+    ignored: tuple[IgnoredKeyword, ...] = ()
 
 
 @dataclass(frozen=True)

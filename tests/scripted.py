@@ -85,3 +85,13 @@ def reciting(vocabulary, prompt, script):
         return logits
 
     return logits_after
+
+
+def samples(sequence):
+    while not sequence.is_finished:
+        yield from sequence.step()
+
+
+def generate(decoder, task):
+    sequence = decoder.start(task)
+    return [sample.token for sample in samples(sequence)], sequence.tally

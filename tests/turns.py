@@ -66,3 +66,24 @@ def recite(planner, script, **request):
     job = planner.prepare(conversation(**{"temperature": 0, "max_tokens": 2000, **request}))
     tokens = planner.vocabulary.encode(script) if isinstance(script, str) else script
     return run(planner, reciting(planner.vocabulary, job.task.prompt, tokens), job)
+
+
+def attempt(planner, *scripts, **request):
+    """The turn of a model that writes the next of `scripts` at each try, and the prompts that it read."""
+    vocabulary, prompts, models = planner.vocabulary, [], []
+    context = ScriptedContext(vocabulary, lambda tokens: models[-1](tokens), capacity=2**20)
+    decoder = Decoder(context, [GrammarDrafter(vocabulary)], context.clock)
+    start = decoder.start
+
+    def rehearse(task):
+        models.append(reciting(vocabulary, task.prompt, vocabulary.encode(scripts[len(prompts)])))
+        prompts.append(vocabulary.spell(task.prompt).decode())
+        return start(task)
+
+    decoder.start = rehearse
+    job = planner.prepare(conversation(**{"temperature": 0, "max_tokens": 4000, **request}))
+    return Engine(planner, decoder).run(job), prompts
+
+
+def insist(planner, script, **request):
+    return list(attempt(planner, *[script] * 3, **request)[0])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from edgeserve.api.delivery import Json
 from edgeserve.events import Usage
@@ -29,6 +30,9 @@ def accounts(choices: Sequence[Usage]) -> Json:
             "draft_n_accepted": kept.total(),
             "passes": sum(usage.passes for usage in choices),
             "drafters": {name: {"drafted": count, "kept": kept[name]} for name, count in drafted.items()},
+            "repairs": [asdict(repair) for usage in choices for repair in usage.repairs],
+            "retries": [asdict(retry) for usage in choices for retry in usage.retries],
+            "ignored_keywords": list(map(asdict, first.ignored)),
         },
     }
 

@@ -70,6 +70,7 @@ class GenerationFields(_Sampling, StructuredOutputFields):
         schema, grammar = self.constraint()
         return Conversation(
             messages=(),
+            stream=self.stream,
             answer_schema=schema,
             answer_grammar=grammar,
             sampling=self.model_dump(include=set(_Sampling.model_fields), exclude_none=True),

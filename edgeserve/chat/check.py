@@ -6,6 +6,9 @@ from edgeserve.chat.json_watch import JsonWatch, Path, Repetition
 from edgeserve.chat.parser import Piece
 from edgeserve.grammar import CompiledSchema, Violation
 
+#: The end of a string may turn out to be a misspelt closing tag.
+_STRING_LAG = 64
+
 
 class Objection(Exception):
     """A value fails. `start` and `end` say where it lies in the parser's input."""
@@ -18,35 +21,59 @@ class Objection(Exception):
 class ValueCheck:
     """Raises an `Objection` as soon as the value is sure to fail."""
 
-    def __init__(self, schema: CompiledSchema, subject: str) -> None:
-        self._schema, self._subject = schema, subject
-        self._watches_items = any(entry.keyword == "uniqueItems" for entry in schema.unenforced)
+    def __init__(self, schema: CompiledSchema | None, subject: str) -> None:
+        """Without a schema, any text passes."""
+        self._schema, self.subject = schema, subject
+        self._watches_items = bool(schema and any(gap.keyword == "uniqueItems" for gap in schema.unenforced))
         self._may_repeat: set[Path] = set()
         self._watch = JsonWatch()
         self._sources: list[tuple[int, int]] = []  # of each character of the JSON
-        self.passed = False
+        self.is_whole = False
 
     @property
-    def settled(self) -> bool:
-        """Whether the text so far may be sent: nothing that follows can make us take it back."""
-        return self.passed or not (self._schema.unenforced or self._watch.before_later_key)
+    def start(self) -> int:
+        return self._sources[0][0]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether there is more than an opening brace."""
+        return len(self._sources) > 1
+
+    @property
+    def in_string(self) -> bool:
+        return self._watch.in_string
+
+    @property
+    def in_enum(self) -> bool:
+        return bool(self._schema and self._watch.in_value and self._schema.options_at(self._watch.path))
+
+    @property
+    def settled(self) -> int:
+        """How many characters may stream. Validation may yet object to any, if the grammar has gaps."""
+        if self._schema is None:
+            return len(self._sources)
+        if self._schema.unenforced:
+            return 0
+        in_text = self._watch.in_string and self._watch.in_value
+        lagging = len(self._sources) - _STRING_LAG
+        return lagging if in_text and lagging > self._watch.scalar_start else self._watch.last_value_end
 
     def add(self, piece: Piece) -> None:
         for index, character in enumerate(piece.text, piece.start):
             is_last = index - piece.start == len(piece.text) - 1
             self._sources.append((min(index, piece.end), piece.end if is_last else min(index + 1, piece.end)))
-            for repetition in self._watch.add(character):
+            for repetition in self._watch.add(character) if self._schema else ():
                 self._judge(repetition)
         if () in self._watch.spans:
             self.close()
 
     def close(self) -> None:
-        if self.passed:
+        if self.is_whole or not self._schema:
             return
         self._watch.add(" ")  # ends a bare number
         for violation in self._violations(self._watch.text):
             raise self._objection(violation)
-        self.passed = True
+        self.is_whole = True
 
     def _judge(self, repetition: Repetition) -> None:
         if repetition.is_key:
@@ -67,7 +94,7 @@ class ValueCheck:
             value = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise self._objection_at((), None, f"it cannot be read as JSON ({error})") from error
-        return self._schema.violations(value)
+        return self._schema.violations(value) if self._schema else []
 
     def _objection(self, violation: Violation) -> Objection:
         span = self._watch.spans.get(violation.path)
@@ -77,5 +104,5 @@ class ValueCheck:
     def _objection_at(self, path: Path, span: tuple[int, int] | None, cause: str) -> Objection:
         start, end = span or (0, len(self._sources))
         pointer = "".join(f"/{step}" for step in path) or "the top level"
-        message = f"{self._subject}, at {pointer}: {cause}"
+        message = f"{self.subject}, at {pointer}: {cause}"
         return Objection(message, path, self._sources[start][0], self._sources[end - 1][1])

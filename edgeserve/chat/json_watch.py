@@ -28,19 +28,28 @@ class _Container:
 class JsonWatch:
     def __init__(self) -> None:
         self.spans: dict[Path, tuple[int, int]] = {}  # of the values that are complete
+        self.last_value_end = 0
         self._characters: list[str] = []
         self._open: list[_Container] = []
         self._scalar_start: int | None = None
-        self._quoted = self._escaped = False
+        self.in_string = self._escaped = False
 
     @property
     def text(self) -> str:
         return "".join(self._characters)
 
     @property
-    def before_later_key(self) -> bool:
-        """Whether we are past a comma, and the key after it is not yet known to be new."""
-        return bool(self._open) and self._open[-1].step is None and bool(self._open[-1].seen)
+    def in_value(self) -> bool:
+        """Whether a value is due or under way, and not a key."""
+        return not self._open or self._open[-1].step is not None
+
+    @property
+    def scalar_start(self) -> int:
+        return len(self._characters) if self._scalar_start is None else self._scalar_start
+
+    @property
+    def path(self) -> Path:
+        return tuple(container.step for container in self._open if container.step is not None)
 
     def closed_at(self, item: Repetition) -> str:
         """The text as if every container had been closed right after `item`."""
@@ -50,13 +59,13 @@ class JsonWatch:
     def add(self, character: str) -> list[Repetition]:
         at = len(self._characters)
         self._characters.append(character)
-        if self._quoted:
-            self._quoted = self._escaped or character != '"'
+        if self.in_string:
+            self.in_string = self._escaped or character != '"'
             self._escaped = not self._escaped and character == "\\"
-            return [] if self._quoted else self._end_scalar(at + 1)
+            return [] if self.in_string else self._end_scalar(at + 1)
         if character not in "{}[],: \t\r\n":
             if self._scalar_start is None:
-                self._scalar_start, self._quoted = at, character == '"'
+                self._scalar_start, self.in_string = at, character == '"'
             return []
 
         repetitions = self._end_scalar(at)
@@ -81,16 +90,13 @@ class JsonWatch:
         return self._note(key, start, end, is_key=True)
 
     def _end_value(self, start: int, end: int) -> list[Repetition]:
-        self.spans[self._path()] = start, end
+        self.spans[self.path], self.last_value_end = (start, end), end
         if self._open and self._open[-1].closer == "]":
             return self._note("".join(self._characters[start:end]).replace(" ", ""), start, end, is_key=False)
         return []
 
     def _note(self, text: str, start: int, end: int, is_key: bool) -> list[Repetition]:
         if text in self._open[-1].seen:
-            return [Repetition(self._path(), start, end, is_key)]
+            return [Repetition(self.path, start, end, is_key)]
         self._open[-1].seen.add(text)
         return []
-
-    def _path(self) -> Path:
-        return tuple(container.step for container in self._open if container.step is not None)

@@ -1,12 +1,14 @@
 """Getting words from a model that, while it sees tools, was trained only to call them or decline."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from edgeserve.conversation import Conversation, Strictness
-from edgeserve.events import Event, Finish, Text, Token
+from edgeserve.events import Finish, Text, Token
 from edgeserve.grammar import text_without, to_gbnf
 from edgeserve.grammar.tree import Chars, concat
 
+_E = TypeVar("_E")
 # Not whitespace, nor < [ ` or {.
 _FIRST_OF_WORDS = Chars(
     ((0x21, 0x3B), (0x3D, 0x5A), (0x5C, 0x5F), (0x61, 0x7A), (0x7C, 0xD7FF), (0xE000, 0x10FFFF))
@@ -18,7 +20,8 @@ def must_use_words(conversation: Conversation, strictness: Strictness) -> bool:
     *earlier, last = conversation.messages
     if conversation.tool_choice == "none":  # the tools are hidden, but it would copy the calls that it sees
         return last.role != "assistant" and any(message.calls for message in earlier)
-    return conversation.tool_choice == "auto" and last.role == "tool" and strictness is not Strictness.OFF
+    after_result = last.role == "tool" and not last.is_retry
+    return conversation.tool_choice == "auto" and after_result and strictness is not Strictness.OFF
 
 
 def words_gbnf(trigger: str) -> str:
@@ -27,10 +30,10 @@ def words_gbnf(trigger: str) -> str:
 
 
 def unless_declined(
-    events: Iterator[Event], refusals: Sequence[str], instead: Callable[[], Iterator[Event]]
-) -> Iterator[Event]:
+    events: Iterator[_E], refusals: Sequence[str], instead: Callable[[], Iterator[_E]]
+) -> Iterator[_E]:
     """`events`, unless all that they hold is nothing, or one of the model's ways to say "no call"."""
-    held: list[Event] = []
+    held: list[_E] = []
     text = ""
     for event in events:
         held.append(event)

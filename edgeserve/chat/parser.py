@@ -1,6 +1,7 @@
 """The streaming parser of a turn, for any shape. How its input is cut up makes no difference."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -15,9 +16,11 @@ from edgeserve.json_values import to_json
 
 class Kind(Enum):
     REASONING = auto()
+    REASONING_END = auto()
     TEXT = auto()
     CALL = auto()  # its text is the tool's name
     ARGUMENTS = auto()  # its text is JSON, whatever the model wrote them in
+    RAW_STRING = auto()  # once it is closed, a tagged string again as it was written
     CALL_END = auto()
 
 
@@ -30,14 +33,38 @@ class Piece:
     end: int
 
 
+@dataclass(frozen=True, eq=False)
+class Bookmark:
+    """A place from which the parser can start again: the turn's start, the reasoning's end, or a call."""
+
+    offset: int
+    call_start: int | None
+    steps: Callable[[], Waiting[None]]
+
+
 class TurnParser:
     def __init__(self, shape: Shape, markers: Markers, plan: Plan) -> None:
         self._shape, self._markers, self._plan = shape, markers, plan
         self._scanner = Scanner(markers)
         self._pieces: list[Piece] = []
         self._reading: Kind | None = None  # the free text that we are in
+        self._call_start: int | None = None
+        self.in_call = False  # from the end of its head to the end of its arguments
+        self.opens_calls = False  # whether the last text fed began the calls
+        self.bookmark = Bookmark(0, None, self._turn)
         self._steps = self._turn()
         next(self._steps)
+
+    @property
+    def offset(self) -> int:
+        return self._scanner.offset
+
+    @property
+    def call_start(self) -> int | None:
+        """Where the markup of the current or next call begins. None in reasoning and text."""
+        unread = self._scanner.unread
+        in_trigger = self._reading is Kind.TEXT and self._markers.restore(unread) != unread
+        return self.offset if in_trigger else self._call_start
 
     @property
     def in_reasoning(self) -> bool:
@@ -49,6 +76,7 @@ class TurnParser:
 
     def feed(self, text: str) -> list[Piece]:
         self._scanner.unread += text
+        self.opens_calls = False
         next(self._steps, None)
         pieces, self._pieces = self._pieces, []
         return pieces
@@ -56,6 +84,25 @@ class TurnParser:
     def finish(self) -> list[Piece]:
         """The model ended its turn."""
         return self.feed(END)
+
+    def restart(self, bookmark: Bookmark, text: str) -> list[Piece]:
+        """Go back to `bookmark`. `text` is all the input that stays."""
+        self._scanner.offset, self._scanner.unread = bookmark.offset, ""
+        self._reading, self._call_start, self.in_call = None, bookmark.call_start, False
+        self.bookmark, self._steps = bookmark, bookmark.steps()
+        return self.feed(text[bookmark.offset :])
+
+    def rest_as_text(self) -> list[Piece]:
+        if self._reading is None and self._call_start is None:  # the end of the reasoning's markup
+            self._scanner.cut(len(self._scanner.unread))
+        self._call_start, self._steps = None, self._free_text(Kind.TEXT, "")
+        return self.feed("")
+
+    def flush(self) -> list[Piece]:
+        """Give up waiting for what may have been the start of a marker."""
+        if self._reading and self._scanner.unread:
+            self._emit(self._reading, self._scanner.cut(len(self._scanner.unread)))
+        return self.feed("")
 
     def cut_short(self) -> list[Piece]:
         """The turn was cut. What was held back is text if it is too short to be recognisably a marker."""
@@ -72,14 +119,27 @@ class TurnParser:
             reasons = bool((yield from scanner.take(shape.reasoning.open)))
         if shape.reasoning and reasons:
             yield from self._free_text(Kind.REASONING, shape.reasoning.close)
-            yield from scanner.take(shape.reasoning.close)
-        if plan.start is not Start.IN_TEXT:
-            yield from scanner.take(shape.text.open)
+            self._insert(Kind.REASONING_END)
+            yield from self._from_here(partial(self._answer, shape.reasoning.close))
+        else:
+            yield from self._answer("")
 
+    def _from_here(self, steps: Callable[[], Waiting[None]]) -> Waiting[None]:
+        self.bookmark = Bookmark(self.offset, self._call_start, steps)
+        return steps()
+
+    def _answer(self, reasoning_closer: str) -> Waiting[None]:
+        yield from self._scanner.take(reasoning_closer)
+        if self._plan.start is not Start.IN_TEXT:
+            yield from self._scanner.take(self._shape.text.open)
+        if self._plan.answer:
+            yield from self._calls()
+        yield from self._rest()
+
+    def _rest(self) -> Waiting[None]:
+        shape, plan, scanner = self._shape, self._plan, self._scanner
         # A JSON answer has no calls after it, and may quote their markup in a string.
         calls = shape.calls.open + shape.calls.head if plan.tools and not plan.answer else ""
-        if plan.answer:
-            yield from self._calls()
         while (yield from scanner.peek()) != END:
             before = scanner.offset
             yield from self._free_text(Kind.TEXT, shape.text.close or calls)
@@ -96,23 +156,41 @@ class TurnParser:
 
     def _calls(self) -> Waiting[None]:
         calls, take = self._shape.calls, self._scanner.take
-        if not self._plan.tools or (calls.may_be_empty and (yield from take(calls.open + calls.close))):
+        if not self._plan.tools:
             return
-        head = yield from take(calls.open + calls.head)
+        self._call_start, self.opens_calls = self.offset, True
+        if not (calls.may_be_empty and (yield from take(calls.open + calls.close))):
+            yield from self._from_head((yield from take(calls.open + calls.head)))
+        self._call_start, self.opens_calls = None, False
+
+    def _from_head(self, head: dict[str, str] | None) -> Waiting[None]:
+        calls, take = self._shape.calls, self._scanner.take
         while head:
+            self._mark_call(head)
             self._insert(Kind.CALL, head["name"])
+            self.in_call = True
             if calls.parameters:
                 yield from self._members(calls.parameters, self._plan.tools.get(head["name"]))
                 yield from take(calls.tail)
                 self._insert(Kind.ARGUMENTS, "}")
-                self._insert(Kind.CALL_END)
             else:
                 yield from self._scanner.json(partial(self._emit, Kind.ARGUMENTS))
-                self._insert(Kind.CALL_END)
-                yield from take(calls.tail)
+            self._insert(Kind.CALL_END)
+            self._call_start, self.in_call = self.offset, False
+            yield from take("" if calls.parameters else calls.tail)
             head = yield from take(calls.separator + calls.head)
             if not (head or (calls.may_dangle and (yield from take(calls.separator + calls.close)))):
                 yield from take(calls.close)
+
+    def _mark_call(self, head: dict[str, str]) -> None:
+        def steps() -> Waiting[None]:
+            yield from self._from_head(head)
+            self._call_start = None
+            yield from self._scanner.take(self._shape.close)
+            yield from self._rest()
+
+        if self.bookmark.offset != self.offset:
+            self.bookmark = Bookmark(self.offset, self._call_start, steps)
 
     def _members(self, parameters: Parameters, schema: CompiledSchema | None) -> Waiting[None]:
         """Tagged members, rewritten as JSON while they arrive."""
@@ -127,19 +205,28 @@ class TurnParser:
                 yield from scanner.take(parameters.tail)
             elif parameters.types or not may_start_json((yield from scanner.peek()), key, schema):
                 self._insert(Kind.ARGUMENTS, '"')
-                yield from scanner.until(parameters.tail, self._emit_escaped)
-                yield from scanner.take(parameters.tail)
+                yield from self._raw_value(parameters.tail, self._emit_escaped)
                 self._insert(Kind.ARGUMENTS, '"')
             else:
                 yield from self._untyped_value(parameters.tail, key, schema)
 
     def _untyped_value(self, closer: str, key: str, schema: CompiledSchema | None) -> Waiting[None]:
-        spans: list[Span] = []
-        start = self._scanner.offset
-        yield from self._scanner.until(closer, spans.append)
+        start = self.offset
+        value = read_untyped((yield from self._raw_value(closer, lambda span: None)), key, schema)
+        self._pieces.append(Piece(Kind.ARGUMENTS, value, start, self.offset))
+
+    def _raw_value(self, closer: str, emit: Callable[[Span], None]) -> Waiting[str]:
+        texts, start = [], self.offset
+
+        def keep(span: Span) -> None:
+            texts.append(span.text)
+            emit(span)
+
+        yield from self._scanner.until(closer, keep)
         yield from self._scanner.take(closer)
-        value = read_untyped("".join(span.text for span in spans), key, schema)
-        self._pieces.append(Piece(Kind.ARGUMENTS, self._markers.restore(value), start, self._scanner.offset))
+        text = self._markers.restore("".join(texts))
+        self._pieces.append(Piece(Kind.RAW_STRING, text, start, self.offset))
+        return text
 
     def _emit(self, kind: Kind, span: Span) -> None:
         self._pieces.append(Piece(kind, self._markers.restore(span.text), span.start, span.end))

@@ -1,10 +1,12 @@
 """Everything that can be settled before the model runs, so that a bad request never waits in the queue."""
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from edgeserve.chat.offer import plan_turn
 from edgeserve.chat.only_calls import must_use_words, words_gbnf
+from edgeserve.chat.outbox import Sent
 from edgeserve.chat.prompt import Prompter, check_tokens
 from edgeserve.conversation import Conversation, Strictness
 from edgeserve.decode import Outline, Sampling, Task
@@ -29,6 +31,16 @@ class Job:
     task: Task
     gbnf: str | None  # what the task's matcher was made from
     reasoning_budget: int | None = None
+    #: Whether the turn's own grammar runs. With none, or the client's, the output stands as written.
+    recovers: bool = False
+    is_retry: bool = False
+    sent: Sent = field(default_factory=Sent)  # by the attempts before this one
+
+    @cached_property
+    def call_tokens(self) -> frozenset[int]:
+        """The special tokens of the markup after the reasoning."""
+        after_reasoning = replace(self.shape, reasoning=None)
+        return frozenset(self.markers.tokens_in(" ".join(after_reasoning.literals())))
 
 
 class Planner:
@@ -57,7 +69,8 @@ class Planner:
 
     def prepare(self, conversation: Conversation) -> Job:
         # Megabytes take long to tokenize, so first refuse what cannot fit even in the longest tokens.
-        texts = [message.content for message in conversation.messages if message.role != "assistant"]
+        texts = [message.content for message in conversation.messages]
+        texts += (call.arguments for message in conversation.messages for call in message.calls)
         characters = sum(map(len, texts)) + len(conversation.raw_prompt or "")
         self._require_room(characters // self._longest_token, conversation, "at least ")
         prompt = self.prompter.prompt(conversation)
@@ -79,6 +92,7 @@ class Planner:
         """`task`, held to the shape of the assistant's turn."""
         strictness = conversation.strictness or self._strictness
         plan = plan_turn(conversation, strictness, self.shape, self.markers, start)
+        plan = replace(plan, declared=frozenset(tool.name for tool in conversation.tools))
         words_only = self.dialect.only_calls and must_use_words(conversation, strictness)
         if words_only:
             plan = replace(plan, tools={}, loose=frozenset())
@@ -101,8 +115,18 @@ class Planner:
         thinking = conversation.thinking
         implied = None if self.dialect.states_effort else _EFFORT_BUDGETS.get(thinking.effort or "")
         budget = implied if thinking.budget is None else thinking.budget
+        recovers = (
+            not unconstrained and conversation.answer_grammar is None and not (words_only and not plan.answer)
+        )
         return Job(
-            conversation, self.shape, self.markers, plan, task, None if unconstrained else gbnf, budget
+            conversation,
+            self.shape,
+            self.markers,
+            plan,
+            task,
+            None if unconstrained else gbnf,
+            budget,
+            recovers,
         )
 
     def _require_room(self, prompt_tokens: int, conversation: Conversation, qualifier: str = "") -> None:
@@ -121,7 +145,8 @@ class Planner:
         """To the grammar, a marker that it does not name is just text: it would leak into the answer."""
         markers = {*self.vocabulary.control_tokens, *self.markers.symbols}
         stray = markers.difference(self._end_tokens, usable)
-        return replace(sampling, logit_bias={**sampling.logit_bias, **dict.fromkeys(stray, float("-inf"))})
+        closers = self.markers.tokens_in(self.shape.text.close)[:1]  # for K3, the first step towards the end
+        return replace(sampling, suppressed=frozenset(stray), closers=frozenset(closers))
 
     def _outline(self, plan: Plan, markers: list[int]) -> Outline:
         names = [name for tool, schema in plan.tools.items() for name in (tool, *schema.keys)]

@@ -1,4 +1,4 @@
-"""After a failed check: what to forbid, and how far to go back."""
+"""After a model with no clear intent fails validation: what to forbid, and how far to go back."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from edgeserve.chat.check import Objection
 from edgeserve.chat.json_watch import Path
-from edgeserve.chat.transcript import Transcript
+from edgeserve.chat.transcript import Transcript, Written
 from edgeserve.decode import Avoiding, Matcher, squeeze
 from edgeserve.errors import EdgeserveError, InvalidOutputError, RequestError
 
@@ -22,72 +22,77 @@ _GOLDEN = 0.618  # its multiples spread evenly over a span
 
 
 class Retries:
+    """For one call. Its methods return the tokens to keep, of those since the transcript's anchor."""
+
     def __init__(self, pieces: Sequence[bytes]) -> None:
         self._pieces = pieces
-        self._failures: list[bytes] = []  # beginnings of the output that are ruled out
+        self._failures: list[bytes] = []  # beginnings that are ruled out
         self._tries: Counter[Path] = Counter()
         self._dead_ends = self._discarded = 0
         self._cause = ""
         #: What to return to if ruling out half a value, on a hunch, leaves nothing.
-        self._before_hunch: tuple[list[bytes], Transcript] | None = None
+        self._before_hunch: tuple[list[bytes], list[Written]] | None = None
 
     def avoid(self, matcher: Matcher | None) -> Matcher | None:
-        return Avoiding(matcher, self._pieces, self._failures) if matcher and self._failures else matcher
+        return matcher and Avoiding(matcher, self._pieces, self._failures)
 
-    def after_objection(self, objection: Objection, transcript: Transcript) -> Transcript:
+    def after_objection(self, objection: Objection, transcript: Transcript) -> list[Written]:
+        written = transcript.written[transcript.anchor.tokens :]
         self._cause = str(objection)
         self._tries[objection.path] += 1
         total = self._tries.total()
         if total >= _MAX_TRIES or (total >= _MIN_TRIES and self._discarded > _MAX_DISCARDED):
             raise self._give_up()
-        failed = transcript.bytes_before(objection.end)
+        failed = transcript.since_anchor(objection.end)
         endings: Sequence[bytes] = (b"",)
         if bare := _BARE_ENDING.search(failed, max(0, len(failed) - 256)):
             # Forbidding `1` would forbid `10`, and forbidding `1}` would leave `1.0}` and `1 }`.
             failed, endings = failed[: bare.end(1)], (*([bare[2]] if bare[2] else _DELIMITERS), *_RESPELLINGS)
-        rewound = self._forbid(failed, transcript, endings)
-        if rewound is None:
+        kept = self._forbid(failed, written, endings)
+        if kept is None:
             raise self._give_up()
-        self._discarded += len(transcript.tokens) - len(rewound.tokens)
+        self._discarded += len(written) - len(kept)
 
         # A model forbidden only its exact value changes the end of it, and the fault may lie earlier.
         tries = self._tries[objection.path]
         if tries > _EXACT_TRIES:
             sound = list(self._failures)
             inside = objection.start + 1 + int((objection.end - objection.start - 1) * (tries * _GOLDEN % 1))
-            if further := self._forbid(transcript.bytes_before(inside), transcript):
-                self._before_hunch = sound, rewound
-                return further
+            if (fewer := self._forbid(transcript.since_anchor(inside), written)) is not None:
+                self._before_hunch = sound, kept
+                return fewer
             self._failures = sound
-        return rewound
+        return kept
 
-    def after_dead_end(self, transcript: Transcript) -> Transcript:
+    def after_dead_end(self, transcript: Transcript) -> list[Written]:
         self._dead_ends += 1
-        if self._dead_ends > _MAX_DEAD_ENDS:
+        if self._dead_ends > _MAX_DEAD_ENDS or not (self._tries or transcript.check):
             raise self._give_up()
-        written = b"".join(self._pieces[token] for token in transcript.tokens)
-        if rewound := self._forbid(written, transcript):
-            return rewound
-        if self._before_hunch is None or self._before_hunch[1].sent != transcript.sent:
+        written = transcript.written[transcript.anchor.tokens :]
+        if (
+            kept := self._forbid(b"".join(self._pieces[each.token] for each in written), written)
+        ) is not None:
+            return kept
+        if self._before_hunch is None:
             raise self._give_up()
-        (self._failures, rewound), self._before_hunch = self._before_hunch, None
-        return rewound
+        (self._failures, kept), self._before_hunch = self._before_hunch, None
+        return kept
 
     def _forbid(
-        self, text: bytes, transcript: Transcript, endings: Sequence[bytes] = (b"",)
-    ) -> Transcript | None:
-        """`transcript` before the token that completes the failure, unless that token was already sent."""
+        self, text: bytes, written: list[Written], endings: Sequence[bytes] = (b"",)
+    ) -> list[Written] | None:
+        """The tokens before the one that completes the failure, or None if it has no text."""
         failures = [squeeze(text) + ending for ending in endings]
         self._failures += failures
         shortest = min(map(len, failures))
         keep, length, last = 0, 0, b""
-        for token in transcript.tokens[:-1]:
-            piece = squeeze(self._pieces[token], last)
+        for each in written[:-1]:
+            piece = squeeze(self._pieces[each.token], last)
             length, last = length + len(piece), piece[-1:] or last
             if length >= shortest:
                 break
             keep += 1
-        return transcript.rewound(keep) if shortest and keep >= transcript.sent else None
+        return written[:keep] if shortest else None
 
     def _give_up(self) -> EdgeserveError:
         if not self._tries:

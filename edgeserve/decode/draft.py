@@ -26,6 +26,8 @@ class Draft:
         self.sampler = sampler
         self.room = room
         self.guesses: list[Guess] = []
+        self.sent = 0  # how many of them are verified
+        self.rows = 0  # with padding: where kernels work on four rows at a time, four cost less than three
         self._matcher, self._accepted = matcher, 0
 
     @property
@@ -59,6 +61,9 @@ class Drafter(Protocol):
 
     def begin(self, task: Task) -> None:
         """Prepare for a new output."""
+
+    def on_rollback(self, length: int) -> None:
+        """Only the first `length` tokens of the output stay."""
 
     def guess(self, draft: Draft) -> Sequence[Guess]:
         """Tokens that may follow `draft`, which stays as it is. Never an end token: that saves no pass."""

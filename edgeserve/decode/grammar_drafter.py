@@ -27,6 +27,10 @@ class GrammarDrafter(Drafter):
         self._followed, self._place = 0, Place()
         self._last_walk: dict[Place, Move] = {}  # a draft that is right so far walks the same way again
 
+    def on_rollback(self, length: int) -> None:
+        if length < self._followed:
+            self._followed, self._place, self._last_walk = 0, Place(), {}
+
     def guess(self, draft: Draft) -> Sequence[Guess]:
         if draft.matcher is None:
             return ()

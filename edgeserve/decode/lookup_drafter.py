@@ -57,6 +57,12 @@ class LookupDrafter(Drafter):
         for index in self._plain, self._escaped:
             index.replace(0, task.prompt)
 
+    def on_rollback(self, length: int) -> None:
+        if length < self._indexed:
+            self._indexed, self._copies = length, Copies(self._vocabulary, self._revision)
+            for index in self._plain, self._escaped:
+                index.replace(len(self._task.prompt) + length, [])
+
     def guess(self, draft: Draft) -> Sequence[Guess]:
         if self._indexed < len(draft.output):
             for index in self._plain, self._escaped:

@@ -16,7 +16,7 @@ class Memory:
     """A token sequence that is cheap to edit: the context catches up only when logits are wanted."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._tokens: list[int] = []
         self._held = 0  # tokens in the context
         self._valid = 0  # those of them that are still the start of `_tokens`
@@ -38,7 +38,7 @@ class Memory:
         self._valid = min(self._valid, len(self._tokens) - leaving)
         if self._held > self._valid:
             self._checkpoints.drop_after(self._valid)
-            if not self._context.rewind(self._valid):
+            if not self.context.rewind(self._valid):
                 self._fall_back()
             self._held = self._valid
         return self._valid
@@ -46,7 +46,7 @@ class Memory:
     def catching_up(self, leaving: int, batch_size: int | None = None) -> Iterator[None]:
         """Read all but the last `leaving` tokens, yielding after each batch. The reader may leave."""
         self.reusable(leaving)
-        if self._context.rewind_limit is not None:
+        if self.context.rewind_limit is not None:
             while self.unread > leaving + PROMPT_TAIL:
                 self._read_batch(leaving + PROMPT_TAIL, batch_size)
                 if self.unread == leaving + PROMPT_TAIL or batch_size is None:
@@ -59,9 +59,9 @@ class Memory:
     def logits(self, count: int) -> Logits:
         """The logits after each of the last `count` tokens, all but the first of which may be undone."""
         self.reusable(count)
-        limit = self._context.rewind_limit
-        longest = self._context.batch_size if limit is None else count + _LONGEST_BACKLOG
-        if self.unread > min(longest, self._context.batch_size):
+        limit = self.context.rewind_limit
+        longest = self.context.batch_size if limit is None else count + _LONGEST_BACKLOG
+        if self.unread > min(longest, self.context.batch_size):
             while self.unread > count:
                 self._read_batch(count)
         if limit is not None:
@@ -75,20 +75,20 @@ class Memory:
         """What has been read. Rejected drafts are dropped first, which may cost more than them."""
         length = self.reusable(leaving=0)
         stops = tuple(landmark.length for landmark in self._checkpoints.landmarks)
-        rewinds_freely = self._context.rewind_limit is None
+        rewinds_freely = self.context.rewind_limit is None
         return Extent(
             self._tokens[:length], min(self.prompt_length, length), None if rewinds_freely else stops
         )
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.extent(), self._context.save(whole=True), self._checkpoints.landmarks)
+        return Snapshot(self.extent(), self.context.save(whole=True), self._checkpoints.landmarks)
 
     def snapshot_size(self) -> int:
-        return size_of(self._valid, self._context.state_size(whole=True), self._checkpoints.landmarks)
+        return size_of(self._valid, self.context.state_size(whole=True), self._checkpoints.landmarks)
 
     def load(self, snapshot: Snapshot) -> None:
         self._forget()
-        if self._context.load(snapshot.state, whole=True):
+        if self.context.load(snapshot.state, whole=True):
             self._tokens = list(snapshot.extent.tokens)
             self._held = self._valid = len(self._tokens)
             self._checkpoints = Checkpoints(snapshot.checkpoints)
@@ -97,14 +97,14 @@ class Memory:
 
     def _read_batch(self, leaving: int, size: int | None = None) -> None:
         """End on a round position if that adds no batch: llama.cpp attends up to the next one anyway."""
-        left, size = self.unread - leaving, size or self._context.batch_size
+        left, size = self.unread - leaving, size or self.context.batch_size
         to_round_position, remainder = size - self._valid % size, (left - 1) % size + 1
         self._read(min(left, max(to_round_position, remainder)), outputs=0)
 
     def _read(self, count: int, outputs: int) -> Logits:
         start = self._valid
         try:
-            logits = self._context.decode(self._tokens[start : start + count], start, outputs)
+            logits = self.context.decode(self._tokens[start : start + count], start, outputs)
         except BaseException:
             self._forget()  # a failed pass leaves the context in an unknown state
             raise
@@ -112,17 +112,17 @@ class Memory:
         return logits
 
     def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(self._valid, self._context.save(whole=False))
+        return Checkpoint(self._valid, self.context.save(whole=False))
 
     def _fall_back(self) -> None:
         latest = self._checkpoints.latest()
         # Loading leaves the later tokens in the attention layers.
-        if latest and self._context.load(latest.state, whole=False) and self._context.rewind(latest.length):
+        if latest and self.context.load(latest.state, whole=False) and self.context.rewind(latest.length):
             self._valid = latest.length
         else:
             self._forget()
 
     def _forget(self) -> None:
-        self._context.clear()
+        self.context.clear()
         self._checkpoints.drop_after(0)
         self._held = self._valid = 0

@@ -54,6 +54,10 @@ class ModelDrafter(Drafter):
         self._task, self._prompt = task, prompt
         self._settled, self._settled_length = 0, len(prompt)  # in the output, and in the memory
 
+    def on_rollback(self, length: int) -> None:
+        if length < self._settled:
+            self._settled, self._settled_length = 0, len(self._prompt)
+
     def cost(self, draft: Draft) -> float:
         return median_low(self._guess_seconds) if self._follow(draft.output, draft.tokens) else math.inf
 

@@ -33,28 +33,25 @@ class Policy:
     def __init__(self, drafters: Sequence[Drafter], may_pad: bool) -> None:
         """`drafters` are asked in their order, so put the cheapest first."""
         self.odds = Odds()
-        self._drafters, self._may_pad = drafters, may_pad
+        self.drafters, self._may_pad = drafters, may_pad
         self._curve = CostCurve()
         self._guesses: dict[str, deque[Guess]] = defaultdict(lambda: deque(maxlen=_RECENT_GUESSES))
         self._passes: deque[tuple[float, int]] = deque(maxlen=_RECENT_PASSES)  # seconds, tokens won
         self._exploration_budget = self._checking_budget = 0.0
 
-    def fill(self, draft: Draft, unread: int) -> tuple[int, int]:
-        """Chain the drafters onto `draft`. Returns how many guesses to verify, and how many rows to add.
-
-        The second may be more: where kernels work on four rows at a time, four cost less than three.
-        """
+    def fill(self, draft: Draft, unread: int) -> None:
+        """Chain the drafters onto `draft`. Decide how many of its tokens to verify, in how many rows."""
         draft.room = min(draft.room, self._curve.reach - unread)
-        if draft.room <= 0 or not self._drafters:
-            return 0, 0
+        if draft.room <= 0 or not self.drafters:
+            return
         curve = self._curve.seconds(unread + draft.room)
         costs = curve[unread:]  # of a pass with no guess, with one, with two...
         odds = self._extend(draft, costs, plain_step=curve[1])
 
         padding = _MOST_PADDING if self._may_pad else 0
         rows = [0, *(costs.index(min(costs[n : n + padding + 1]), n) for n in range(1, len(odds) + 1))]
-        extra = rows[guesses_to_send(odds, [costs[count] for count in rows], self._checking_budget)]
-        return min(extra, len(odds)), extra
+        draft.rows = rows[guesses_to_send(odds, [costs[count] for count in rows], self._checking_budget)]
+        draft.sent = min(draft.rows, len(odds))
 
     def record_pass(self, size: int, seconds: float) -> None:
         self._curve.record(size, seconds)
@@ -85,7 +82,7 @@ class Policy:
     def _best_run(self, current: Run, draft: Draft, gain: float, costs: Costs) -> Run:
         """`current` if its next guess is sure; else whichever run starts with the best odds."""
         best = current if current.guesses and draft.allows(current.guesses[0]) else Run()
-        for drafter in self._drafters:
+        for drafter in self.drafters:
             odds = self.odds.of(best.guesses[0]) if best.guesses else 0.0
             if odds >= _SURE:
                 break

@@ -11,6 +11,7 @@ from edgeserve.decode.protocols import Matcher, TokenIds
 from edgeserve.errors import ModelError
 
 Scores: TypeAlias = NDArray[np.floating[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
 
 _TIER_SIZES = (32, 128, 512)
 _COLUMNS = 2048
@@ -21,7 +22,7 @@ class DeadEndError(Exception):
 
 
 class Ranking:
-    def __init__(self, scores: Scores, matcher: Matcher | None, is_banned: NDArray[np.bool_]) -> None:
+    def __init__(self, scores: Scores, matcher: Matcher | None, is_banned: Mask) -> None:
         self._scores, self._matcher, self._is_banned = scores, matcher, is_banned
 
     def best(self) -> int:

@@ -1,14 +1,16 @@
 """Picking a token as if the whole vocabulary were masked, while asking the grammar about few."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from edgeserve.decode import noise
 from edgeserve.decode.protocols import Logits, Matcher
-from edgeserve.decode.ranking import DeadEndError, Ranking, Scores
+from edgeserve.decode.ranking import DeadEndError, Mask, Ranking, Scores
 
 _REPEAT_WINDOW = 64
 _LOWEST_TEMPERATURE = 1e-4  # below it, sampling is greedy
@@ -30,63 +32,109 @@ class Sampling:
     #: No end token is sampled before this many tokens, unless the grammar allows nothing else.
     min_tokens: int = 0
     ignore_eos: bool = False
+    #: Tokens that lead to an end token, and are held off with it.
+    closers: frozenset[int] = frozenset()
+    #: Special tokens that the turn has no place for.
+    suppressed: frozenset[int] = frozenset()
 
 
 class Sampler:
     """Applies bias and penalties, the grammar, temperature, top-k, top-p and min-p, in that order."""
 
-    def __init__(self, sampling: Sampling, vocabulary_size: int) -> None:
-        self._settings = sampling
+    def __init__(
+        self, sampling: Sampling, vocabulary_size: int, end_tokens: frozenset[int] = frozenset()
+    ) -> None:
+        self.settings = sampling
         self._output: list[int] = []
-        self._seen: set[int] = set()
+        self._seen: Counter[int] = Counter()
         self._offsets = np.zeros(vocabulary_size, np.float32)
         self._offsets[list(sampling.logit_bias)] = list(sampling.logit_bias.values())
         penalties = sampling.presence_penalty, sampling.frequency_penalty, sampling.repeat_penalty
-        # Nearly every request bans a few markers. Ranking skips them, which spares a copy of the logits.
-        self._is_banned = self._offsets == -np.inf
-        self._changes_logits = bool(self._offsets[~self._is_banned].any()) or penalties != (0, 0, 1)
+        self._changes_logits = bool(self._offsets.any()) or penalties != (0, 0, 1)
+        self._min_tokens = math.inf if sampling.ignore_eos else sampling.min_tokens
+        self._endings = self._mask(end_tokens | sampling.closers)
+        # Ranking skips suppressed tokens, which spares a copy of the logits.
+        self.suppressed, self._is_suppressed = sampling.suppressed, self._mask(sampling.suppressed)
+
+    def suppress(self, tokens: frozenset[int]) -> None:
+        if tokens is not self.suppressed:
+            self.suppressed, self._is_suppressed = tokens, self._mask(tokens)
+
+    def may_end(self) -> None:
+        self._min_tokens = 0
 
     def record(self, token: int) -> None:
         """Note that `token` is now part of the output."""
-        self._offsets[token] -= self._penalty(repeated=token in self._seen)
-        self._seen.add(token)
+        self._offsets[token] -= self._penalty(repeated=self._seen[token] > 0)
+        self._seen[token] += 1
         self._output.append(token)
+
+    def rollback(self, length: int) -> None:
+        while len(self._output) > length:
+            token = self._output.pop()
+            self._seen[token] -= 1
+            self._offsets[token] += self._penalty(repeated=self._seen[token] > 0)
 
     def pick(self, logits: Logits, matcher: Matcher | None, pending: Sequence[int] = ()) -> int:
         """The token after the output and the drafted tokens `pending`. Changes nothing."""
-        settings = self._settings
         scores = self._scores(logits, pending) if self._changes_logits else logits
-        if settings.temperature < _LOWEST_TEMPERATURE:
-            return Ranking(scores, matcher, self._is_banned).best()
         position = len(self._output) + len(pending)
+        if position < self._min_tokens:
+            with suppress(DeadEndError):
+                return self._pick(scores, matcher, self._is_suppressed | self._endings, position)
+        return self._pick(scores, matcher, self._is_suppressed, position)
+
+    def unconstrained(self, logits: Logits, matcher: Matcher | None, picked: int) -> int:
+        """The pick without a mask, if both that and the best token are forbidden. Otherwise `picked`."""
+        scores = self._scores(logits, ()) if self._changes_logits else logits
+
+        def is_forbidden(token: int) -> bool:
+            if token == picked or (self._endings[token] and len(self._output) < self._min_tokens):
+                return False
+            return bool(self._is_suppressed[token] or (matcher and not matcher.allows(np.array([token]))[0]))
+
+        if not is_forbidden(int(scores.argmax())):
+            return picked
+        own = self._pick(scores, None, self._mask(()), len(self._output))
+        return own if is_forbidden(own) else picked
+
+    def _pick(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
+        settings = self.settings
+        if settings.temperature < _LOWEST_TEMPERATURE:
+            return Ranking(scores, matcher, banned).best()
         if settings.top_k or settings.top_p < 1 or settings.min_p:
-            return self._pick_truncated(scores, matcher, position)
-        return self._pick_whole(scores, matcher, position)
+            return self._pick_truncated(scores, matcher, banned, position)
+        return self._pick_whole(scores, matcher, banned, position)
+
+    def _mask(self, tokens: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self._offsets), np.bool_)
+        mask[list(tokens)] = True
+        return mask
 
     def _penalty(self, repeated: bool) -> float:
-        return self._settings.frequency_penalty + (0 if repeated else self._settings.presence_penalty)
+        return self.settings.frequency_penalty + (0 if repeated else self.settings.presence_penalty)
 
     def _scores(self, logits: Logits, pending: Sequence[int]) -> Scores:
         scores = logits + self._offsets
         for index, token in enumerate(pending):
-            scores[token] -= self._penalty(repeated=token in self._seen or token in pending[:index])
-        if (penalty := self._settings.repeat_penalty) != 1:
+            scores[token] -= self._penalty(repeated=self._seen[token] > 0 or token in pending[:index])
+        if (penalty := self.settings.repeat_penalty) != 1:
             recent = list({*[*self._output[-_REPEAT_WINDOW:], *pending][-_REPEAT_WINDOW:]})
             scores[recent] *= np.where(scores[recent] > 0, 1 / penalty, penalty)
         return scores
 
-    def _pick_whole(self, scores: Scores, matcher: Matcher | None, position: int) -> int:
-        temperature = self._settings.temperature
-        best = scores[Ranking(scores, matcher, self._is_banned).best()]
+    def _pick_whole(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
+        temperature = self.settings.temperature
+        best = scores[Ranking(scores, matcher, banned).best()]
         within_reach = np.flatnonzero(scores >= best - noise.SPAN * temperature)
         noisy = np.full(len(scores), -np.inf)
         noisy[within_reach] = (scores[within_reach] - best) / temperature
-        noisy[within_reach] += noise.gumbel(self._settings.seed, position, within_reach)
-        return Ranking(noisy, matcher, self._is_banned).best()
+        noisy[within_reach] += noise.gumbel(self.settings.seed, position, within_reach)
+        return Ranking(noisy, matcher, banned).best()
 
-    def _pick_truncated(self, scores: Scores, matcher: Matcher | None, position: int) -> int:
+    def _pick_truncated(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
         """Widen the set of checked tokens until the unchecked ones cannot change the pick."""
-        settings, ranking = self._settings, Ranking(scores, matcher, self._is_banned)
+        settings, ranking = self.settings, Ranking(scores, matcher, banned)
         temperature, top_k = settings.temperature, settings.top_k
         top_p, min_p = settings.top_p, settings.min_p
         legal = np.empty(0, np.intp)

@@ -1,6 +1,6 @@
 """What to generate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from edgeserve.decode.outline import Outline
@@ -11,14 +11,12 @@ from edgeserve.decode.sampling import Sampling
 @dataclass(frozen=True)
 class Task:
     prompt: list[int]
-    limit: int  # on the output, `written` included
+    limit: int  # on the output
     sampling: Sampling
     end_tokens: frozenset[int]
     #: The grammar at the start of the output. Decoding leaves it unmoved.
     matcher: Matcher | None = None
     outline: Outline = field(default_factory=Outline)
-    #: Output that is already settled, to go on from.
-    written: Sequence[int] = ()
     speculate: bool = True
     #: Asked between passes.
     cancelled: Callable[[], bool] = lambda: False

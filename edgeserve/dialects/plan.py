@@ -28,3 +28,13 @@ class Plan:
     #: Whether call markup is kept out of the text. Without tools in the request it is plain text.
     reserves_calls: bool = False
     answer: CompiledSchema | None = None
+    #: The names of all the request's tools, whether or not they may be called.
+    declared: frozenset[str] = frozenset()
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether the turn cannot be free text."""
+        return self.must_call or self.answer is not None
+
+    def keys_of(self, tool: str) -> tuple[str, ...]:
+        return self.tools[tool].declared_keys(()) if tool in self.tools else ()

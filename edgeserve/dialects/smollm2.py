@@ -54,7 +54,7 @@ def _asking_for_answers(conversation: Conversation) -> Iterator[Message]:
             words_follow = conversation.tool_choice != "required" and conversation.answer_schema is None
         else:
             words_follow = following.role == "assistant" and not following.calls
-        asks = message.role == "tool" and words_follow
+        asks = message.role == "tool" and words_follow and not message.is_retry
         yield replace(message, content=message.content + _ANSWER_NOW) if asks else message
 
 

@@ -1,4 +1,4 @@
-"""What the grammar cannot hold is held by the final check."""
+"""What the grammar cannot hold is held by validation. A model with no clear intent is steered past it."""
 
 import json
 
@@ -9,7 +9,7 @@ import pytest
 from edgeserve.errors import InvalidOutputError
 from edgeserve.events import Arguments
 from edgeserve.grammar import CompiledSchema
-from tests.scripted import babbling
+from tests.scripted import babbling, reciting
 from tests.turns import conversation, recite, run, tool
 
 
@@ -65,9 +65,16 @@ def test_repeated_items_are_rewritten(plain, schema, model, temperature):
     assert turn.finish.reason == "stop"
 
 
+def clueless(planner, script, **request):
+    """The turn of a model that prefers `script`, but by so little that it shows no intent."""
+    job = planner.prepare(conversation(temperature=0, max_tokens=2000, **request))
+    model = reciting(planner.vocabulary, job.task.prompt, planner.vocabulary.encode(script))
+    return run(planner, lambda tokens: model(tokens) / 60, job)
+
+
 def test_only_the_repeat_is_rewritten_and_a_longer_number_stays_possible(plain):
     schema = unique({"enum": [1, 7, 10]}, minItems=3)
-    assert json.loads(recite(plain, "[7, 1, 1]", response_format=answer_format(schema)).text) == [7, 1, 10]
+    assert json.loads(clueless(plain, "[7, 1, 1]", response_format=answer_format(schema)).text) == [7, 1, 10]
 
 
 def test_an_earlier_call_is_sent_once_when_a_later_one_is_retried(plain):
@@ -76,26 +83,25 @@ def test_an_earlier_call_is_sent_once_when_a_later_one_is_retried(plain):
         for values in ("[1, 2]", "[2, 2]")
     )
     tools = [tool("pick", {"values": unique({"enum": [1, 2]}, minItems=2)})]
-    turn = recite(plain, "First. " + script, tools=tools, max_tokens=200)
+    turn = clueless(plain, "First. " + script, tools=tools)
     assert turn.text == "First."
     assert [json.loads(text)["values"] for _, text in turn.written_calls[:2]] == [[1, 2], [2, 1]]
 
 
-def test_a_repeated_key_is_caught_while_the_rest_streams(plain):
+def test_a_repeated_key_is_caught(plain):
     schema = {
         "type": "object",
         "additionalProperties": {"type": "boolean"},
         "propertyNames": {"maxLength": 3},
     }
-    turn = recite(plain, '{"on": true, "on": false}', response_format=answer_format(schema))
+    turn = clueless(plain, '{"on": true, "on": false}', response_format=answer_format(schema))
     keys = json.loads(turn.text, object_pairs_hook=lambda pairs: [key for key, _ in pairs])
     assert keys[0] == "on" and len(keys) == len(set(keys))
-    assert len(turn.events) > 4
 
 
 def test_a_fault_at_the_start_of_a_value_is_found(plain):
     schema = {"type": "string", "maxLength": 8, "pattern": r"^(?!(\w)\1)"}  # no doubled first letter
-    turn = recite(plain, '"aardvark"', response_format=answer_format(schema))
+    turn = clueless(plain, '"aardvark"', response_format=answer_format(schema))
     assert not json.loads(turn.text).startswith("aa")
 
 
@@ -111,7 +117,7 @@ def test_a_rule_that_cannot_be_met_is_an_error(plain):
 
 def test_values_that_differ_only_in_a_space_are_told_apart(plain):
     schema = unique({"enum": ["a b", "ab"]}, minItems=2)
-    assert json.loads(recite(plain, '["a b", "a b"]', response_format=answer_format(schema)).text) == [
+    assert json.loads(clueless(plain, '["a b", "a b"]', response_format=answer_format(schema)).text) == [
         "a b",
         "ab",
     ]

@@ -6,10 +6,10 @@ from edgeserve.chat import Planner
 from edgeserve.chat.check import Objection
 from edgeserve.chat.transcript import Transcript
 from edgeserve.conversation import Strictness
-from edgeserve.errors import RequestError
-from edgeserve.events import Arguments, Text
+from edgeserve.errors import InvalidOutputError, RequestError
+from edgeserve.events import Text
 from tests.scripted import babbling, reciting
-from tests.turns import NOW, WEATHER, conversation, recite, run, tool
+from tests.turns import NOW, WEATHER, conversation, insist, recite, run, tool
 
 TOOLS = [WEATHER, NOW]
 OSLO = ("get_weather", {"city": "Oslo"})
@@ -35,7 +35,6 @@ def test_a_valid_call_comes_back_as_the_model_wrote_it(plain, arguments):
     turn = recite(plain, f"Let me look.\n{call('get_weather', arguments)}\n{call('now', '{}')}", tools=TOOLS)
     assert turn.written_calls == [["get_weather", arguments], ["now", "{}"]]
     assert (turn.text, turn.finish.reason) == ("Let me look.", "tool_calls")
-    assert sum(isinstance(event, Arguments) for event in turn.events) > 5  # as they are written
 
 
 @pytest.mark.parametrize("last", ["", ","])
@@ -179,20 +178,14 @@ class TestStrictness:
     @pytest.mark.parametrize("level", Strictness)
     def test_a_strict_tool_keeps_its_schema(self, plain, level):
         strict = tool("get_weather", {"unit": {"enum": ["C"]}}, strict=True)
-        turn = recite(
-            plain,
-            self.WRONG_ARGUMENTS,
-            tools=[strict, NOW],
-            tool_strict_level=level,
-            parallel_tool_calls=False,
-        )
-        assert turn.calls == [("get_weather", {"unit": "C"})]
+        with pytest.raises(InvalidOutputError, match="'town' is not a declared property"):
+            insist(plain, self.WRONG_ARGUMENTS, tools=[strict, NOW], tool_strict_level=level)
 
     def test_only_off_lets_an_unknown_name_and_broken_json_through(self, vocabulary):
         script, planner = call("nothing", "{'a': 1"), Planner(vocabulary, 4096, Strictness.OFF)
         assert recite(planner, script, tools=TOOLS).written_calls == [["nothing", "{'a': 1}"]]
-        turn = recite(planner, script, tools=TOOLS, tool_strict_level="function", max_tokens=60)
-        assert turn.written_calls[0][0] == "now"
+        with pytest.raises(InvalidOutputError, match="no tool named 'nothing'"):
+            insist(planner, script, tools=TOOLS, tool_strict_level="function")
 
     def test_broken_markup_stays_visible_as_text(self, plain):
         script = "<tool_call>now()</tool_call>"

@@ -13,14 +13,13 @@ from edgeserve.decode import (
     ModelDrafter,
     Outline,
     Sampling,
-    Tally,
     Task,
 )
 from edgeserve.decode.draft import Draft
 from edgeserve.decode.sampling import Sampler
 from edgeserve.grammar import compile_schema
 from edgeserve.runtime import Vocabulary
-from tests.scripted import ScriptedContext, reciting
+from tests.scripted import ScriptedContext, generate, reciting
 from tests.toys import write_toy
 
 CODE = "".join(
@@ -44,8 +43,8 @@ def recite(vocabulary, drafters, prompt, text, schema=None, times=1):
         task = replace(task, matcher=matcher, outline=Outline(schema["properties"]))
     decoder = Decoder(context, drafters, context.clock)
     for _ in range(times):
-        tally = Tally()
-        assert [step.token for step in decoder.generate(task, tally)] == [*script, vocabulary.eos]
+        tokens, tally = generate(decoder, task)
+        assert tokens == [*script, vocabulary.eos]
     return tally, len(script)
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from edgeserve.decode import Decoder, GrammarDrafter, ModelDrafter, Sampling, Tally, Task
+from edgeserve.decode import Decoder, GrammarDrafter, ModelDrafter, Sampling, Task
 from edgeserve.errors import ModelError
-from tests.scripted import Clock, ScriptedContext, babbling
+from tests.scripted import Clock, ScriptedContext, babbling, generate, samples
 
 GRAMMAR = r'root ::= "{\"name\": \"" [a-z]{3,9} "\", \"arguments\": [" [0-9]{1,3} (", " [0-9]{1,3}){5} "]}"'
 PROMPT = list(range(100))
@@ -12,12 +12,6 @@ PROMPT = list(range(100))
 def task_for(vocabulary, gbnf=None, prompt=PROMPT, limit=80, **sampling):
     matcher = vocabulary.matcher(gbnf) if gbnf else None
     return Task(prompt, limit, Sampling(**sampling), vocabulary.end_tokens, matcher)
-
-
-def generate(decoder, task):
-    tally = Tally()
-    decoder.read_prompt(task, tally)
-    return [step.token for step in decoder.generate(task, tally)], tally
 
 
 def drafting_decoder(vocabulary, draft, rewind_limit=None):
@@ -83,9 +77,8 @@ def test_any_history_of_requests_answers_like_a_fresh_start(vocabulary, rewind_l
     )
     for seed in range(25):
         task = task_for(vocabulary, prompt=prompt, limit=20, seed=seed)
-        decoder.read_prompt(task, Tally())
         wanted = int(random.integers(1, 20))  # the reader leaves in the middle of a pass
-        tokens = [step.token for _, step in zip(range(wanted), decoder.generate(task, Tally()), strict=False)]
+        tokens = [step.token for _, step in zip(range(wanted), samples(decoder.start(task)), strict=False)]
         assert tokens == generate(drafting_decoder(vocabulary, "none"), task)[0][:wanted]
         history = [*prompt, *tokens]
         prompt = [
@@ -112,7 +105,7 @@ def test_a_failed_pass_does_not_spoil_the_next_request(vocabulary):
 def test_batches_end_on_round_positions_unless_that_takes_one_more(vocabulary, unread, batches):
     decoder, prompt = drafting_decoder(vocabulary, "none"), (PROMPT * 2)[: 3 + unread + 1]
     decoder.read_ahead(prompt[:3], lambda: False)
-    decoder.read_prompt(task_for(vocabulary, prompt=prompt), Tally())
+    decoder.start(task_for(vocabulary, prompt=prompt))
     assert decoder.context.batches == [3, *batches]
 
 

@@ -5,12 +5,12 @@ import zlib
 
 import pytest
 
-from edgeserve.decode import Decoder, Drafter, ModelDrafter, Sampling, Tally, Task
+from edgeserve.decode import Decoder, Drafter, ModelDrafter, Sampling, Task
 from edgeserve.decode.cost_curve import CostCurve
 from edgeserve.decode.draft import Guess
 from edgeserve.decode.odds import Odds
 from edgeserve.decode.schedule import guesses_to_send
-from tests.scripted import Clock, ScriptedContext, babbling
+from tests.scripted import Clock, ScriptedContext, babbling, generate
 
 CURVES = {
     "flat": lambda size: 1 + 0.005 * (size - 1),
@@ -49,7 +49,7 @@ def race(vocabulary, curve, **guesser):
     context = ScriptedContext(vocabulary, lambda tokens: logits, clock=clock, cost=CURVES[curve])
     drafter = Guesser(clock, **guesser)
     task = Task([5], LENGTH, Sampling(temperature=0), vocabulary.end_tokens)
-    assert len(list(Decoder(context, [drafter], clock).generate(task, Tally()))) == LENGTH
+    assert len(generate(Decoder(context, [drafter], clock), task)[0]) == LENGTH
     return LENGTH / clock.now, context.batches[len(context.batches) // 2 : -2], drafter
 
 
@@ -109,7 +109,7 @@ def test_noise_neither_tempts_the_policy_on_prose_nor_puts_it_off_copies(vocabul
 
     def gain(accuracy):
         drafter.accuracy, context.batches = accuracy, []
-        list(decoder.generate(Task([5], LENGTH, Sampling(temperature=0), frozenset()), Tally()))
+        generate(decoder, Task([5], LENGTH, Sampling(temperature=0), frozenset()))
         return LENGTH / sum(map(CURVES[curve], context.batches))
 
     assert gain(accuracy=0.35) > 0.97
@@ -122,8 +122,7 @@ def test_after_a_warm_up_the_first_answer_wastes_no_pass_on_a_steep_curve(vocabu
     decoder = Decoder(context, [Guesser(clock, accuracy=0)], clock)
     decoder.warm_up()
     assert (context.batches, context.held) == ([1, 1, 1, 4, 16, 8], [])
-    tally = Tally()
-    list(decoder.generate(Task([5], 10, Sampling(), frozenset()), tally))
+    _, tally = generate(decoder, Task([5], 10, Sampling(), frozenset()))
     assert (tally.passes, tally.drafted.total()) == (10, 0)
 
 
@@ -141,9 +140,8 @@ def test_a_draft_model_does_not_read_a_long_prompt_for_a_short_answer(vocabulary
         ScriptedContext(vocabulary, model, clock=clock), [ModelDrafter(small, vocabulary, clock)], clock
     )
     decoder.warm_up()
-    task, tally = Task([5] * 3000, 10, Sampling(), frozenset()), Tally()
-    decoder.read_prompt(task, tally)
-    assert len(list(decoder.generate(task, tally))) == 10
+    tokens, _ = generate(decoder, Task([5] * 3000, 10, Sampling(), frozenset()))
+    assert len(tokens) == 10
     assert 0 < sum(small.batches) < 100
 
 
@@ -156,9 +154,7 @@ def test_a_draft_model_reads_a_prompt_once_going_without_has_cost_as_much(vocabu
     decoder.warm_up()
 
     def guesses_kept(prompt):
-        task, tally = Task(prompt, 10, Sampling(), frozenset()), Tally()
-        decoder.read_prompt(task, tally)
-        list(decoder.generate(task, tally))
+        _, tally = generate(decoder, Task(prompt, 10, Sampling(), frozenset()))
         return tally.kept["model"]
 
     assert not any(guesses_kept([first] * 1000) for first in range(20))

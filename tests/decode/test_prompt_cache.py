@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from edgeserve.decode import Decoder, DiskCache, PromptCache, Sampling, Tally, Task
-from tests.scripted import ScriptedContext, babbling
+from edgeserve.decode import Decoder, DiskCache, PromptCache, Sampling, Task
+from tests.scripted import ScriptedContext, babbling, generate
 
 MAIN, SIDE, OTHER = ([first + n % 50 for n in range(700)] for first in (0, 60, 120))
 
@@ -24,9 +24,7 @@ def start(vocabulary, request, tmp_path):
 
 def ask(decoder, prompt):
     """How many tokens were cached. The answer must be what the prompt alone leads to."""
-    task, tally = Task(prompt, 5, Sampling(temperature=0), frozenset()), Tally()
-    decoder.read_prompt(task, tally)
-    answer = [step.token for step in decoder.generate(task, tally)]
+    answer, tally = generate(decoder, Task(prompt, 5, Sampling(temperature=0), frozenset()))
     assert decoder.context.held == (prompt + answer)[:-1]
     return tally.cached
 

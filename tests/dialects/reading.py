@@ -20,7 +20,7 @@ def read_job(planner, job, script, is_cut=False):
     tokens = vocabulary.encode(script) if isinstance(script, str) else script
     transcript, matcher, events = Transcript(planner, job), job.task.matcher, []
     for at, token in enumerate([*tokens, *([] if is_cut else [vocabulary.eos])]):
-        if token in job.task.sampling.logit_bias or not matcher.allows(np.array([token]))[0]:
+        if token in job.task.sampling.suppressed or not matcher.allows(np.array([token]))[0]:
             before = b"".join(vocabulary.pieces[token] for token in tokens[:at])
             raise Refused(f"{vocabulary.pieces[token]!r} after {before[-120:].decode(errors='replace')!r}")
         matcher.accept(token)

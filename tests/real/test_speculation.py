@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from edgeserve.chat import Planner
-from edgeserve.decode import Decoder, GrammarDrafter, LookupDrafter, ModelDrafter, Tally, noise
+from edgeserve.decode import Decoder, GrammarDrafter, LookupDrafter, ModelDrafter, noise
 from edgeserve.decode.draft import Guess
 from edgeserve.hub import resolve
 from edgeserve.runtime import Context, Model
+from tests.scripted import generate, samples
 from tests.turns import WEATHER, conversation
 
 #: Batch size changes the order of sums, and quantized activations magnify that to about this much.
@@ -59,11 +60,10 @@ def decoders():
 def test_drafts_change_nothing_before_a_near_tie(decoders, job, temperature):
     request = conversation(**REQUESTS[job], temperature=temperature, top_p=1, seed=7, max_tokens=36)
     task = Planner(decoders["none"].context.vocabulary, 1024).prepare(request).task
-    plain = [(step.token, step.logits.copy()) for step in decoders["none"].generate(task, Tally())]
+    plain = [(step.token, step.logits.copy()) for step in samples(decoders["none"].start(task))]
 
     for draft in ("good", "wrong"):
-        tally = Tally()
-        tokens = [step.token for step in decoders[draft].generate(task, tally)]
+        tokens, tally = generate(decoders[draft], task)
         assert tally.kept.total() > 5 if draft == "good" else tally.drafted.total() > 2 * tally.kept.total()
         for position, (token, (expected, logits)) in enumerate(zip(tokens, plain, strict=False)):
             if token != expected:

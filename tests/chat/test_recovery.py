@@ -1,0 +1,182 @@
+"""A model that misbehaves, in every family: no call is bent, and no turn is lost."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from edgeserve.conversation import Call
+from edgeserve.dialects import DIALECTS
+from edgeserve.dialects.shape import spell
+from edgeserve.dialects.spelling import spell_calls
+from tests.dialects.formats import FORMATS
+from tests.replay_turns import faults, planner_for, replay
+from tests.turns import tool
+
+CASES = json.loads((Path(__file__).parents[1] / "cases" / "turns.json").read_text(encoding="utf-8"))
+# One for each way to write a call.
+FAMILIES = ["deepseek-r1", "deepseek-v3.1", "deepseek-v4.1", "kimi-k2.5", "kimi-k3", "qwen3", "qwen3.5"]
+TAGGED = ["deepseek-v4.1", "kimi-k3", "qwen3.5"]
+PROPERTIES = {
+    "path": {"type": "string", "maxLength": 12},
+    "depth": {"type": "integer", "maximum": 60},
+    "mode": {"enum": ["deleted", "kept"]},
+    "force": {"type": "boolean"},
+    "tags": {"type": "array", "items": {"type": "string"}, "maxItems": 2, "uniqueItems": True},
+}
+TOOLS = [
+    tool("branch_delete", PROPERTIES, ["path"]),
+    tool("note", {"text": {"type": "string"}, "title": {"type": "string"}}, ["text"]),
+]
+NOTE = {"name": "note", "arguments": {"text": "Hi", "title": "A"}}
+
+every_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+def markup(family, *calls):
+    shape = DIALECTS[FORMATS[family].dialect].shape.calls
+    return spell_calls(shape, [Call("", call["name"], json.dumps(call["arguments"])) for call in calls])
+
+
+def play(family, script, **request):
+    messages = [{"role": "user", "content": "Go."}]
+    settings = {"tools": TOOLS, "temperature": 0, "max_tokens": 900, "reasoning_effort": "high"}
+    return replay(
+        {"dialect": family, "model_writes": script, "request": {"messages": messages, **settings, **request}}
+    )
+
+
+def play_calls(family, calls, **request):
+    return play(family, FORMATS[family].turn("Hm.", "", calls), **request)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_turn_cases_hold(case):
+    got = replay(case)
+    assert not faults(got, case["expect"]), got
+
+
+@every_family
+def test_a_sound_turn_needs_no_repair(family):
+    got = play_calls(family, markup(family, NOTE, NOTE))
+    assert (got["calls"], got["repairs"], got["retries"]) == ([NOTE, NOTE], [], [])
+
+
+@every_family
+@pytest.mark.parametrize(
+    ("name", "arguments", "rule"),
+    [
+        ("branch_show", {"path": "main"}, "no tool named 'branch_show'"),
+        ("branch_delete", {"path": "main", "depth": 90}, "maximum"),
+        ("branch_delete", {"path": "feature/login and more"}, "maxLength"),
+        ("branch_delete", {"path": "main", "mode": "declined"}, "enum"),
+        ("branch_delete", {"path": "main", "dry_run": True}, "'dry_run'"),
+        ("branch_delete", {"path": "main", "tags": ["a", "b", "c"]}, "maxItems"),
+        ("branch_delete", {"path": "main", "tags": ["a", "a"]}, "uniqueItems"),
+        ("branch_delete", {"depth": 3}, "required"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_call_that_breaks_a_rule_is_never_bent(family, name, arguments, rule):
+    got = play_calls(family, markup(family, {"name": name, "arguments": arguments}))
+    assert f"{name}({json.dumps(arguments)})" in got.get("error", got) and rule in got["error"]
+
+
+@every_family
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ({"path": "a", "depth": "5", "force": "true"}, {"path": "a", "depth": 5, "force": True}),
+        ({"path": 1.5, "mode": "Kept"}, {"path": "1.5", "mode": "kept"}),
+        ({"depth": None, "path": "a", "mode": None}, {"path": "a"}),
+        ({"paht": "a", "Force": False, "tags": "x"}, {"path": "a", "force": False, "tags": ["x"]}),
+    ],
+    ids=["types", "case", "null", "keys"],
+)
+def test_repairs_keep_the_meaning_and_the_calls_around(family, written, meant):
+    got = play_calls(family, markup(family, NOTE, {"name": "branch_delete", "arguments": written}, NOTE))
+    assert got["calls"] == [NOTE, {"name": "branch_delete", "arguments": meant}, NOTE]
+    assert not got["retries"] and (got["repairs"] or family == "qwen3.5")  # XML states no types
+
+
+@every_family
+def test_a_call_in_open_reasoning_runs_only_if_it_ends_the_turn(family):
+    row, calls = FORMATS[family], markup(family, NOTE)
+    got = play(family, f"{row.think[0]}First a note. {calls}")
+    assert (got["calls"], got["reasoning"], got["content"]) == ([NOTE], "First a note.", "")
+    got = play(family, row.turn(f"I could write {calls} but will not.", "No.", ""))
+    assert (got["calls"], got["content"]) == ([], "No.")
+    got = play(family, f"{row.think[0]}Not {calls} but just: good evening!")
+    assert not got["calls"] and "good evening!" in got["content"]
+
+
+@every_family
+@pytest.mark.parametrize("fault", ["ascii", "bare", "no opener"])
+def test_a_call_with_missing_or_misspelt_tokens_is_a_call(family, fault):
+    calls, shape = markup(family, NOTE).strip(), DIALECTS[FORMATS[family].dialect].shape.calls
+    calls = {
+        "ascii": calls.replace("｜", "|").replace("▁", "_"),
+        "bare": re.sub(r"｜DSML｜ ?|[|｜]", "", calls),
+        "no opener": calls.removeprefix(spell(shape.open).strip() or "<tool_call>"),
+    }[fault]
+    got = play(family, FORMATS[family].turn("Hm.", "Noting.\n", calls))
+    assert (got.get("calls"), got.get("content", "").strip()) == ([NOTE], "Noting."), got
+
+
+@every_family
+def test_a_quoted_call_stays_text(family):
+    quote = f"Like this:\n\n````\n{markup(family, NOTE).strip()}\n````\nSee?"
+    got = play(family, FORMATS[family].turn("Hm.", quote, ""))
+    assert (got["calls"], got["content"]) == ([], quote)
+
+
+@every_family
+def test_no_markup_reaches_the_content(family):
+    shape = DIALECTS[FORMATS[family].dialect].shape.calls
+    closers = re.search("<.*", spell(shape.tail + shape.close), re.DOTALL)[0]
+    assert play(family, FORMATS[family].turn("Hm.", f"Done.\n{closers}", ""))["content"].strip() == "Done."
+    got = play(family, FORMATS[family].turn("Hm.", "Noting.", markup(family, NOTE)), tool_choice="none")
+    assert (got["calls"], got["content"].strip()) == ([], "Noting.")
+
+
+@pytest.mark.parametrize("family", TAGGED)
+@pytest.mark.parametrize("fault", ["missing", "bare", "misspelt"])
+@pytest.mark.parametrize("member", [0, 1])
+def test_a_string_does_not_swallow_the_markup_after_it(family, fault, member):
+    closer = DIALECTS[FORMATS[family].dialect].shape.calls.parameters.tail
+    written = {
+        "missing": "\n",
+        "bare": re.sub(r"｜DSML｜ ?|[|｜]", "", closer),
+        "misspelt": closer.replace("met", "mt").replace("men", "mn"),
+    }[fault]
+    parts = markup(family, NOTE).split(closer)
+    calls = parts[0] + (closer if member else written) + parts[1] + (written if member else closer) + parts[2]
+    assert play_calls(family, calls).get("calls") == [NOTE]
+
+
+@pytest.mark.parametrize("family", ["deepseek-v4.1", "kimi-k2.5"])
+def test_a_string_may_quote_markup(family):
+    text = '<invoke name="x">\n<parameter name="title">B</parameter>\n</invoke>'
+    call = {"name": "note", "arguments": {"text": text}}
+    assert play_calls(family, markup(family, call))["calls"] == [call]
+
+
+@every_family
+def test_calls_in_a_loop_are_given_once(family):
+    other = {"name": "note", "arguments": {"text": "Ho"}}
+    assert play_calls(family, markup(family, *[NOTE, other] * 8), max_tokens=3000)["calls"] == [NOTE, other]
+    assert play_calls(family, markup(family, *[NOTE] * 3, other))["calls"] == [NOTE] * 3 + [other]
+
+
+@pytest.mark.parametrize(
+    ("unit", "times", "is_loop"),
+    [("Wait, let me check that again. ", 120, True), ("| a | 0 | none |\n", 90, False), ("0, ", 300, False)],
+)
+def test_reasoning_that_loops_is_closed_and_data_is_not(unit, times, is_loop):
+    got = play("deepseek-v4.1", f"So: {unit * times}</think>Done.", max_tokens=3000)
+    assert (got["content"], got["reasoning"].count(unit) < times - 1) == ("Done.", is_loop)
+
+
+def test_the_replayed_dialects_are_those_named():
+    assert planner_for("smollm2").dialect.name == "smollm2"

@@ -1,0 +1,163 @@
+"""Replays a file like tests/cases/turns.json: a scripted model that misbehaves, behind the real engine.
+
+usage: python -m tests.replay_turns FILE [-v] [-k PART_OF_NAME]
+
+The model wants `model_writes` and then the end of its turn. Where a token is refused it does not babble,
+as `reciting` would: it takes the legal token that keeps it nearest to that text, by edit distance. If it may
+not end, it closes its reasoning and ends. Once reasoning is closed for it, it goes on from its own closer.
+
+`expect`: calls (exactly these), calls_one_of, no_call_to, content, content_has, content_lacks,
+reasoning_lacks, finish_reason, most_tokens, and error_ok (a 422 counts as right too).
+"""
+
+import argparse
+import json
+import sys
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from edgeserve.api.body import parse_body
+from edgeserve.api.chat_request import ChatRequest
+from edgeserve.api.chat_response import ChatResponse
+from edgeserve.chat import Engine, Planner
+from edgeserve.decode import Decoder
+from edgeserve.dialects import named
+from edgeserve.dialects.shape import Block, first_literal, spell
+from edgeserve.errors import InvalidOutputError
+from edgeserve.runtime import Vocabulary
+from tests.dialects.formats import FORMATS
+from tests.scripted import ScriptedContext
+from tests.toys import write_toy
+
+CAPACITY = 8192
+
+
+@cache
+def planner_for(dialect):
+    """`dialect` is the name of a toy, or else of a dialect."""
+    speakers = (family for family, row in FORMATS.items() if row.dialect == dialect)
+    family = dialect if dialect in FORMATS else next(speakers, "qwen2.5")
+    with TemporaryDirectory() as folder:
+        vocabulary = Vocabulary.load(write_toy(family, Path(folder, "toy.gguf")))
+    return Planner(vocabulary, CAPACITY, dialect=None if dialect in FORMATS else named(dialect))
+
+
+def wanting(planner, start, text):
+    vocabulary, shape = planner.vocabulary, planner.shape
+    markers = set(vocabulary.markers.values())
+    single = {piece[0]: token for token, piece in enumerate(vocabulary.pieces) if len(piece) == 1}
+    end = vocabulary.markers.get(planner.dialect.end_marker or "<|im_end|>", vocabulary.eos)
+    closer = (shape.reasoning or Block()).close
+
+    def symbols(tokens):  # a marker is one symbol, and other text is its bytes
+        return [s for t in tokens for s in ([256 + t] if t in markers else vocabulary.pieces[t])]
+
+    def after(whole, part):
+        return next(
+            (at + len(part) for at in range(len(whole)) if part and whole[at : at + len(part)] == part), 0
+        )
+
+    wanted = vocabulary.encode(text)
+    way_out = vocabulary.encode(spell(closer + shape.text.open + shape.text.close + shape.close))
+    script, last = symbols(wanted + way_out), len(symbols(wanted))
+    offers = []  # what it would write at each symbol: the rest of that token, or else one byte
+    for token in wanted + way_out:
+        piece = vocabulary.pieces[token]
+        offers.append([token] if token in markers else [token, single[piece[0]]])
+        offers += [] if token in markers else [[single[byte]] for byte in piece[1:]]
+    closed = symbols(vocabulary.encode(first_literal(closer)))
+    unwilling = np.arange(vocabulary.size, dtype=np.float32) * -1e-3 - 1e5
+
+    def logits_after(tokens):
+        written, logits = symbols(tokens[start:]), unwilling.copy()
+        if written == script[: len(written)]:
+            first, cost = 0, np.abs(np.arange(len(script) + 1) - len(written))
+        else:
+            ours, theirs = after(written, closed), after(script[:last], closed)
+            first, written = (theirs, written[ours:]) if ours and theirs else (0, written)
+            rest, steps = np.array(script[first:]), np.arange(len(script) - first + 1)
+            cost = steps
+            for symbol in written:
+                row = np.concatenate([cost[:1] + 1, np.minimum(cost[1:] + 1, cost[:-1] + (rest != symbol))])
+                cost = np.minimum.accumulate(row - steps) + steps
+        for rank, at in enumerate(first + np.lexsort((-np.arange(len(cost)), cost))[:800]):
+            choices = [end] * int(at >= last) + (offers[at] if at < len(offers) else [])
+            for order, token in enumerate(choices):
+                logits[token] = max(logits[token], -(3.0 * rank + order))
+        return logits
+
+    return logits_after
+
+
+def replay(case):
+    planner = planner_for(case["dialect"])
+    request = parse_body(json.dumps(case["request"]).encode(), ChatRequest)
+    job = planner.prepare(request.conversation())
+    model = wanting(planner, len(job.task.prompt), case["model_writes"])
+    context = ScriptedContext(planner.vocabulary, model, CAPACITY)
+    context.batch_size = CAPACITY
+    try:
+        reply = ChatResponse("m", request).whole(list(Engine(planner, Decoder(context)).run(job)))
+    except InvalidOutputError as error:
+        return {"error": str(error)}
+    choice = reply["choices"][0]
+    calls = [dict(call["function"]) for call in choice["message"].get("tool_calls", [])]
+    for call in calls if choice["finish_reason"] != "length" else []:
+        call["arguments"] = json.loads(call["arguments"])
+    return {
+        "finish_reason": choice["finish_reason"],
+        "tokens": reply["usage"]["completion_tokens"],
+        "calls": calls,
+        "content": choice["message"]["content"] or "",
+        "reasoning": choice["message"].get("reasoning_content", ""),
+        "repairs": [repair["kind"] for repair in reply["timings"]["repairs"]],
+        "retries": [retry["kind"] for retry in reply["timings"]["retries"]],
+    }
+
+
+CHECKS = {
+    "calls": lambda got, want: got["calls"] == want,
+    "calls_one_of": lambda got, want: got["calls"] in want,
+    "no_call_to": lambda got, want: not any(call["name"] in want for call in got["calls"]),
+    "content": lambda got, want: got["content"].strip() == want,
+    "content_has": lambda got, want: want in got["content"],
+    "content_lacks": lambda got, want: not any(text in got["content"] for text in want),
+    "reasoning_lacks": lambda got, want: not any(text in got["reasoning"] for text in want),
+    "finish_reason": lambda got, want: got["finish_reason"] == want,
+    "most_tokens": lambda got, want: got["tokens"] <= want,
+    "error_ok": lambda got, want: True,
+}
+
+
+def faults(got, expect):
+    if "error" in got:
+        return [] if expect.get("error_ok") else ["error"]
+    return [key for key, want in expect.items() if not CHECKS[key](got, want)]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.replay_turns")
+    parser.add_argument("file", type=Path)
+    parser.add_argument("-v", action="store_true", help="print what the client received")
+    parser.add_argument("-k", default="", help="only the cases whose name holds this")
+    options, failed = parser.parse_args(), 0
+    cases = json.loads(options.file.read_text(encoding="utf-8-sig"))
+    cases = [case for case in cases if options.k in case["name"]]
+    for case in cases:
+        got = replay(case)
+        wrong = faults(got, case["expect"])
+        failed += bool(wrong)
+        print(
+            "fails" if wrong else "holds", case["name"], f"({', '.join(wrong)})" if wrong else "", flush=True
+        )
+        if options.v:
+            print("     ", json.dumps(got, ensure_ascii=False)[:600])
+    print(f"{len(cases) - failed} hold, {failed} fail")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
