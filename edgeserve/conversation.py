@@ -83,6 +83,8 @@ class Conversation:
     choice_index: int = 0  # among a request's answers. It is added to the seed, so that they differ
     stop: tuple[str, ...] = ()
     max_tokens: int | None = None
+    #: False prefills from the start, so that the logits cannot depend on what ran before.
+    cache_prompt: bool = True
     top_logprobs: int | None = None  # None for no log probabilities at all
     stream: bool = False  # whether a long call is sent while it is written
     shows_tokens: bool = False  # whether there are `Token` events

@@ -1,7 +1,5 @@
 """OpenAI's chat completion, whole or in chunks, from the same events."""
 
-import secrets
-import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgeserve.api.accounts import accounts
@@ -9,6 +7,7 @@ from edgeserve.api.chat_request import ChatRequest
 from edgeserve.api.delivery import DONE, Frame, Json
 from edgeserve.api.errors import describe
 from edgeserve.api.logprobs import logprob_entry
+from edgeserve.api.stamps import new_id, now
 from edgeserve.errors import EdgeserveError
 from edgeserve.events import Arguments, CallStart, Event, Finish, Logprob, Reasoning, Text, Usage, add_up
 
@@ -17,8 +16,8 @@ class ChatResponse:
     def __init__(self, model: str, request: ChatRequest) -> None:
         self._request = request
         self._header = {
-            "id": f"chatcmpl-{secrets.token_hex(12)}",
-            "created": int(time.time()),
+            "id": new_id("chatcmpl", "-"),
+            "created": now(),
             "model": model,
         }
         self._usages: list[Usage] = []  # of the finished choices
@@ -95,7 +94,7 @@ class ChatResponse:
 
 def _call(name: str, arguments: str) -> Json:
     return {
-        "id": f"call_{secrets.token_hex(12)}",
+        "id": new_id("call"),
         "type": "function",
         "function": {"name": name, "arguments": arguments},
     }

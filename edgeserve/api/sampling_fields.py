@@ -58,6 +58,7 @@ class GenerationFields(_Sampling, StructuredOutputFields):
     stop: _Stop | _Stops = Field(default=[])
     stop_sequences: _Stops = Field(default=[])
     stream: bool = False
+    cache_prompt: bool = True
 
     @model_validator(mode="after")
     def _has_room_for_min_tokens(self) -> Self:
@@ -76,6 +77,7 @@ class GenerationFields(_Sampling, StructuredOutputFields):
             sampling=self.model_dump(include=set(_Sampling.model_fields), exclude_none=True),
             stop=(*([self.stop] if isinstance(self.stop, str) else self.stop), *self.stop_sequences),
             max_tokens=self.max_tokens,
+            cache_prompt=self.cache_prompt,
         )
 
 

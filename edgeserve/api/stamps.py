@@ -31,8 +31,8 @@ _REAL = Stamps(SystemRandom(), time.time)
 _CURRENT = ContextVar("stamps", default=_REAL)
 
 
-def new_id(prefix: str, size: int = 12) -> str:
-    return prefix + _CURRENT.get().random.randbytes(size).hex()
+def new_id(prefix: str, separator: str = "_") -> str:
+    return prefix + separator + _CURRENT.get().random.randbytes(12).hex()
 
 
 def now() -> int:

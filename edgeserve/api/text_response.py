@@ -1,7 +1,5 @@
 """OpenAI's text completion. Its chunks have the shape of the whole."""
 
-import secrets
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -9,6 +7,7 @@ from itertools import accumulate
 from edgeserve.api.accounts import accounts
 from edgeserve.api.delivery import DONE, Frame, Json
 from edgeserve.api.errors import describe
+from edgeserve.api.stamps import new_id, now
 from edgeserve.api.text_request import TextRequest
 from edgeserve.errors import EdgeserveError
 from edgeserve.events import Event, Finish, Logprob, Text, Usage
@@ -19,9 +18,9 @@ class TextResponse:
     def __init__(self, model: str, request: TextRequest, vocabulary: Vocabulary) -> None:
         self._request, self._vocabulary = request, vocabulary
         self._header = {
-            "id": f"cmpl-{secrets.token_hex(12)}",
+            "id": new_id("cmpl", "-"),
             "object": "text_completion",
-            "created": int(time.time()),
+            "created": now(),
             "model": model,
         }
         self._usages: list[Usage] = []  # of the finished choices

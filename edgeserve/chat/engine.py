@@ -31,14 +31,15 @@ class Engine:
         def generate(job: Job) -> Iterator[Event | Rejected]:
             return Turn(self.planner, job, self._decoder.start(replace(job.task, cancelled=cancelled))).run()
 
-        self._last_turn, is_chat = None, job.conversation.raw_prompt is None
-        if miss := self._misses.explain(job.conversation, job.task.prompt) if is_chat else None:
+        self._last_turn = None
+        is_cached_chat = job.conversation.raw_prompt is None and job.conversation.cache_prompt
+        if miss := self._misses.explain(job.conversation, job.task.prompt) if is_cached_chat else None:
             _log.info("cache miss: %s", miss)
         turn: list[Event] = []
         for event in respond(self.planner, job, generate):
             if isinstance(event, Finish):
                 event = replace(event, usage=replace(event.usage, cache_miss=miss))
-                self._last_turn = (job.conversation, turn) if is_chat and not cancelled() else None
+                self._last_turn = (job.conversation, turn) if is_cached_chat and not cancelled() else None
             turn.append(event)
             yield event
 

@@ -77,7 +77,8 @@ class Planner:
         self._require_room(len(prompt.tokens), conversation)
         room = self.capacity - len(prompt.tokens)
         limit = min(conversation.max_tokens or room, room)
-        task = Task(prompt.tokens, limit, self._sampling(conversation, prompt.start), self._end_tokens)
+        sampling = self._sampling(conversation, prompt.start)
+        task = Task(prompt.tokens, limit, sampling, self._end_tokens, cache_prompt=conversation.cache_prompt)
         if conversation.raw_prompt is None:
             return self._turn(conversation, prompt.start, task)
         if (gbnf := conversation.answer_grammar) is not None:

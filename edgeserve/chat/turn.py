@@ -128,7 +128,8 @@ class Turn:
         if job.is_retry and job.plan.must_call and not self._wants_a_call(override.wanted):
             transcript.end_with([], [])  # a call that is forced on it now would be a guess
             return True
-        if not self._has_intent():
+        is_in_chosen_name = job.conversation.only_tool is not None and transcript.check is None
+        if is_in_chosen_name or not self._has_intent():
             self._steered += 1
             return False
         if self._is_harmless(override.wanted):
@@ -161,7 +162,7 @@ class Turn:
     def _is_harmless(self, wanted: int) -> bool:
         job, check = self._job, self._transcript.check
         if check is None:
-            return job.conversation.only_tool is not None  # the client has chosen the name
+            return False
         if job.is_retry and job.plan.answer and check.in_enum:
             return True
         return self._vocabulary.pieces[wanted].isspace() and not check.in_string
@@ -224,13 +225,14 @@ class Turn:
         final = self._has_ended()
         tokens = (written.token for written in free if written.token not in end_tokens)
         text = begun + (self._transcript.unfinished + self._vocabulary.spell(tokens)).decode(errors="replace")
+        has_arguments = self._transcript.check and self._transcript.check.has_begun
         if is_answer:
             try:
                 return [WrittenCall("", read_json(text, final=final)[0])]
             except IncompleteError:
                 return None
             except MalformedError as error:
-                return [WrittenCall("", text, str(error))]
+                return [WrittenCall("", text, str(error))] if has_arguments else []
         reading = self._transcript.reader.read(
             text, final, after_call=bool(self._transcript.outbox.sent.calls)
         )
@@ -238,7 +240,6 @@ class Turn:
         is_enough = calls and (not self._job.plan.parallel or calls.count(calls[-1]) >= LOOP_CALLS)
         if reading.may_go_on and not is_enough:
             return None
-        has_arguments = self._transcript.check and self._transcript.check.has_begun
         if len(calls) == 1 and calls[0].fault and calls[0].name in self._job.plan.tools and not has_arguments:
             return []
         return calls

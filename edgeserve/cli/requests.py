@@ -26,11 +26,6 @@ def planner_alone(model: str, dialect: str | None, template: Path | None = None)
     return planner_for(model, Vocabulary.load(obtain(model, flags)), sys.maxsize, flags)
 
 
-def gbnf_for_model(conversation: Conversation, planner: Planner) -> str:
-    """The turn's grammar as the server runs it, with markers as this model's token ids."""
-    return turn_gbnf(planner.shape, planner.markers, planner.prepare(conversation).plan)
-
-
 def gbnf_for_family(conversation: Conversation, dialect: Dialect) -> str:
     """The turn's grammar with markers as text, which fits any vocabulary."""
     shape, markers = dialect.shape, Markers(dialect.shape, {})

@@ -50,7 +50,7 @@ class Decoder:
         """Prefill what is new in the prompt, but for its last token, which opens the first forward pass."""
         started = reported = self._clock()
         tally = Tally()
-        self._switch_to(task.prompt)
+        self._switch_to(task.prompt, task.cache_prompt)
         tally.cached = self._memory.reusable(leaving=1)
         for _ in self._memory.catching_up(leaving=1):
             if task.cancelled():
@@ -80,7 +80,10 @@ class Decoder:
         self.context.clear()
         return seconds
 
-    def _switch_to(self, prompt: list[int]) -> None:
-        self._cache.prepare(self._memory, prompt)
+    def _switch_to(self, prompt: list[int], cache_prompt: bool = True) -> None:
+        if cache_prompt:
+            self._cache.prepare(self._memory, prompt)
+        else:
+            self._memory.replace(0, [])
         self._memory.replace(0, prompt)
         self._memory.prompt_length = len(prompt)

@@ -18,5 +18,6 @@ class Task:
     matcher: Matcher | None = None
     outline: Outline = field(default_factory=Outline)
     speculate: bool = True
+    cache_prompt: bool = True
     #: Asked between passes.
     cancelled: Callable[[], bool] = lambda: False

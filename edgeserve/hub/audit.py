@@ -5,7 +5,6 @@ from typing import Any
 
 from edgeserve.errors import ModelError
 from edgeserve.hub.catalogue import Entry
-from edgeserve.hub.converted import CHECKPOINT_FILES
 from edgeserve.hub.header import shape_of
 from edgeserve.hub.offers import whole_weights
 from edgeserve.hub.remote import list_files
@@ -22,7 +21,8 @@ def audit(entry: Entry, detect: DetectDialect) -> Iterator[str]:
     try:
         if entry.checkpoint:
             files = list_files(entry.checkpoint.repository)
-            yield from (f"the checkpoint has no {name}" for name in CHECKPOINT_FILES if name not in files)
+            missing = (name for name in entry.checkpoint.files if name not in files)
+            yield from (f"the checkpoint has no {name}" for name in missing)
         if entry.repository:
             yield from _gguf_faults(entry, entry.repository, detect)
     except ModelError as error:

@@ -9,7 +9,6 @@ from edgeserve.errors import ModelError
 from edgeserve.hub.catalogue import Checkpoint, Entry
 from edgeserve.progress import progress
 
-CHECKPOINT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 # A change to what the converter writes takes a new version, so that no stale file is served.
 _FORMAT = "v1"
 
@@ -29,8 +28,8 @@ def prepare(entry: Entry, checkpoint: Checkpoint) -> Path:
     with locked(path.with_suffix(".lock"), entry.name):
         if path.exists():
             return path
-        sources = _checkpoint_files(checkpoint.repository)
-        size = sources["model.safetensors"].stat().st_size + entry.quantizations[quantization]
+        sources = _checkpoint_files(checkpoint)
+        size = sum(source.stat().st_size for source in sources.values()) + entry.quantizations[quantization]
         require_room(path.parent, size, f"Converting {entry.name}")
         # Fixed names, so that the next run overwrites what a killed one left.
         unquantized, quantized = path.with_suffix(".bf16.part"), path.with_suffix(".part")
@@ -47,17 +46,18 @@ def prepare(entry: Entry, checkpoint: Checkpoint) -> Path:
             quantized.unlink(missing_ok=True)
 
 
-def _checkpoint_files(repository: str) -> dict[str, Path]:
+def _checkpoint_files(checkpoint: Checkpoint) -> dict[str, Path]:
     from huggingface_hub import try_to_load_from_cache
 
     from edgeserve.hub.remote import list_files
     from edgeserve.hub.transfer import download
 
-    cached = {name: try_to_load_from_cache(repository, name) for name in CHECKPOINT_FILES}
+    repository, names = checkpoint.repository, checkpoint.files
+    cached = {name: try_to_load_from_cache(repository, name) for name in names}
     if all(isinstance(path, str) for path in cached.values()):
         return {name: Path(str(path)) for name, path in cached.items()}
     listed = list_files(repository)
-    if missing := [name for name in CHECKPOINT_FILES if name not in listed]:
+    if missing := [name for name in names if name not in listed]:
         raise ModelError(f"{repository} no longer has {missing[0]}. Upgrade edgeserve.")
-    paths = download([listed[name] for name in CHECKPOINT_FILES], repository)
-    return dict(zip(CHECKPOINT_FILES, paths, strict=True))
+    paths = download([listed[name] for name in names], repository)
+    return dict(zip(names, paths, strict=True))

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from edgeserve.errors import ModelError
-from edgeserve.hub.converted import CHECKPOINT_FILES, converted_path
+from edgeserve.hub.converted import converted_path
 from edgeserve.hub.hub_cache import cache_folder, delete, folder_of, unfinished, was_fetched
 from edgeserve.hub.names import Name
 from edgeserve.hub.store import on_disk
@@ -18,7 +18,7 @@ def files_of(name: Name) -> tuple[list[Path], list[Path]]:
         source = entry.checkpoint.repository
         own += [*unfinished(source), *(path for path in files if path == converted_path(entry))]
         snapshots = sorted(folder_of(source).glob("snapshots/*/*"))
-        files += [path for path in snapshots if path.name in CHECKPOINT_FILES and path.is_file()]
+        files += [path for path in snapshots if path.name in entry.checkpoint.files and path.is_file()]
     own += [path for path in files if path not in own and was_fetched(path)]
     if not (files or own):
         raise ModelError(f"{name} is not installed. `edgeserve models` shows what is.")

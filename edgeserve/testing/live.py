@@ -36,7 +36,7 @@ class Live:
         self.close = self._worker.join
 
     async def submit(self, conversation: Conversation) -> Reply:
-        return _Untimed(await self._worker.submit(conversation))
+        return _Untimed(await self._worker.submit(replace(conversation, cache_prompt=False)))
 
 
 class _Untimed(Reply):

@@ -195,10 +195,10 @@ class TestStrictness:
 class TestUnusableSchemas:
     BROKEN = tool("broken", {"code": {"type": "string", "pattern": "(["}})
 
-    def test_a_non_strict_tool_takes_any_object(self, plain, caplog):
-        turn = recite(plain, call("broken", '{"x": 1}') + call("now", "{}"), tools=[self.BROKEN, NOW])
-        assert turn.calls == [("broken", {"x": 1}), ("now", {})]
-        assert "'broken' will take any JSON object" in caplog.text
+    def test_a_non_strict_tool_loses_only_its_flaw(self, plain, caplog):
+        turn = recite(plain, call("broken", '{"code": "1"}') + call("now", "{}"), tools=[self.BROKEN, NOW])
+        assert turn.calls == [("broken", {"code": "1"}), ("now", {})]
+        assert "#/properties/code/pattern: it has the unusable pattern" in caplog.text
 
     @pytest.mark.parametrize(
         ("schema", "keyword"),
@@ -224,7 +224,7 @@ def test_an_unusable_schema_is_warned_of_once(plain, caplog):
     tools = [tool("never_seen_before", {"q": {"type": "string", "pattern": "("}})]
     for _ in range(2):
         plain.prepare(conversation(tools=tools))
-    assert caplog.text.count("'never_seen_before' will take any JSON object") == 1
+    assert caplog.text.count("'never_seen_before' has a flawed schema") == 1
 
 
 @pytest.mark.parametrize("parallel", [False, True])

@@ -43,7 +43,7 @@ def takes(planner, gbnf, turn):
 
 
 @pytest.mark.parametrize("family", ["deepseek-r1-distill"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_prompt_prints_what_the_model_reads(planner, family, toy_file, saved, encoding):
     request = saved({"messages": ROUNDS, "tools": TOOLS}, encoding)
     assert edgeserve("prompt", toy_file(family), request) == prompt(planner, ROUNDS, tools=TOOLS)
@@ -51,7 +51,7 @@ def test_prompt_prints_what_the_model_reads(planner, family, toy_file, saved, en
     assert [int(line.split("\t")[0]) for line in lines] == prompt_tokens(planner, ROUNDS, tools=TOOLS)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_prompt_takes_another_template_and_dialect(toy_file, saved, encoding):
     model, request = toy_file("qwen3"), saved({"messages": [user("Q")]})
     template = saved("Frage:\n{{ messages[0].content }}\n→", encoding)

@@ -111,3 +111,12 @@ def test_whatever_passes_is_taken_by_the_engine_and_has_no_dead_end(language):
         language(text).sample(rng, longest=6)
         passed += 1
     assert passed > 100
+
+
+def test_a_grammar_that_is_slow_to_check_is_refused(monkeypatch):
+    monkeypatch.setattr("edgeserve.grammar.vet._STEPS", 10_000)
+    option = " ".join(f"<[{token},{token + 1}]>" for token in range(1, 500))
+    wide = "".join(map(chr, range(0x10000, 0x11000, 2)))
+    for text in (f'root ::= {option} | {option} | {option} | "a"', f'root ::= x x "a"\nx ::= [{wide}]+'):
+        with pytest.raises(GbnfError, match="too long to check"):
+            check_gbnf(text)

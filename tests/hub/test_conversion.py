@@ -109,6 +109,27 @@ def test_a_converted_model_computes_what_its_checkpoint_does(cache, capsys):
     assert "Quantizing smollm2:360m to Q8_0: 100%" in capsys.readouterr().err
 
 
+def test_smollm3_comes_in_shards_with_its_markers_and_template_apart(cache, hub):
+    checkpoint, tensors = catalogue()["smollm3"].checkpoint, list(BITS.items())
+    tokenizer = {
+        "model": {"vocab": {token: id for id, token in enumerate(TOKENS[:-1])}, "merges": [["a", "b"]]},
+        "added_tokens": [{"id": len(TOKENS) - 1, "content": "<think>", "special": False}],
+    }
+    shards = [name for name in checkpoint.files if name.endswith(".safetensors")]
+    hub.repositories[checkpoint.repository] = {
+        "config.json": json.dumps(CONFIG | {"model_type": "smollm3"}).encode(),
+        "tokenizer.json": json.dumps(tokenizer).encode(),
+        "tokenizer_config.json": b"{}",
+        "chat_template.jinja": "Frage ─".encode(),
+        **{name: safetensors(dict(tensors[at :: len(shards)])) for at, name in enumerate(shards)},
+    }
+    model, tokens = Model(resolve("smollm3")), [5, 80, 200, 17, 99, 3]
+    logits = Context(model, 64).decode(tokens, 0, 1)[0]
+    assert np.corrcoef(logits, reference_logits(tokens))[0, 1] > 0.95  # it has about five bits a weight
+    assert model.vocabulary.encode("ab<think>") == [256, 257]
+    assert model.vocabulary.metadata("tokenizer.chat_template") == "Frage ─"
+
+
 def test_the_next_start_needs_no_hub(cache, hub):
     path = resolve("smollm2:360m")
     hub.requests.clear()

@@ -123,7 +123,7 @@ def test_editing_tools_updates_the_report_and_a_fault_can_be_mended(page, vocabu
         editor.fill(json.dumps(tools))
         page.get_by_role("button", name="Try again").click()
         expect(page.locator(".text")).to_have_text("Hello")
-        expect(reports).to_contain_text(["#/properties/tags/uniqueItems", "unusable", "held by the grammar"])
+        expect(reports).to_contain_text(["#/properties/tags/uniqueItems", "/x/$ref", "held by the grammar"])
         expect(page.locator("#grammar")).to_contain_text("tags")
         page.reload()
         expect(reports).to_have_count(3)

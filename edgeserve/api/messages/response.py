@@ -1,12 +1,12 @@
 """Anthropic's message, whole or as events, from the same events."""
 
 import json
-import secrets
 from collections.abc import Iterator, Sequence
 
 from edgeserve.api.accounts import accounts
 from edgeserve.api.delivery import Frame, Json
 from edgeserve.api.errors import describe
+from edgeserve.api.stamps import new_id
 from edgeserve.conversation import Conversation
 from edgeserve.errors import EdgeserveError
 from edgeserve.events import Arguments, CallStart, Event, Finish, Reasoning, Text, add_up
@@ -24,7 +24,7 @@ _DELTAS = {
 class MessagesResponse:
     def __init__(self, model: str, conversation: Conversation, prompt_tokens: int) -> None:
         self._conversation, self._prompt_tokens = conversation, prompt_tokens
-        self._header = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": model}
+        self._header = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": model}
         self._index = -1
         self._open: str | None = None  # the kind of the block at that index, until it stops
         self._arguments: list[str] = []
@@ -121,11 +121,7 @@ def _text(text: str = "") -> Json:
 
 
 def _tool_use(name: str) -> Json:
-    return {"type": "tool_use", "id": _new_id("toolu"), "name": name}
-
-
-def _new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(12)}"
+    return {"type": "tool_use", "id": new_id("toolu"), "name": name}
 
 
 def _is_object(json_text: str) -> bool:

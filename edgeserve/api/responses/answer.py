@@ -1,6 +1,5 @@
 """A response, as the events of its stream. The last of them holds the whole."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Annotated
@@ -11,10 +10,11 @@ from edgeserve.api.accounts import accounts
 from edgeserve.api.delivery import Json
 from edgeserve.api.errors import describe
 from edgeserve.api.responses.items import Said
-from edgeserve.api.responses.output import MESSAGE, REASONING, SUMMARY, CallItem, Kind, TextItem, new_id
+from edgeserve.api.responses.output import MESSAGE, REASONING, SUMMARY, CallItem, Kind, TextItem
 from edgeserve.api.responses.request import ResponsesRequest
 from edgeserve.api.responses.store import Store
 from edgeserve.api.responses.tools import Function, Member
+from edgeserve.api.stamps import new_id, now
 from edgeserve.conversation import Message
 from edgeserve.errors import EdgeserveError
 from edgeserve.events import Arguments, CallStart, Event, Finish, Logprob, Reasoning, Text, Usage
@@ -32,7 +32,7 @@ class ResponsesAnswer:
         self._thought = REASONING if request.reasoning.summary in (None, "none") else SUMMARY
         self._id = new_id("resp")
         self._header = {
-            **{"id": self._id, "object": "response", "created_at": int(time.time()), "model": model},
+            **{"id": self._id, "object": "response", "created_at": now(), "model": model},
             **dict.fromkeys(["error", "incomplete_details", "usage"]),
             **request.settings(),
         }

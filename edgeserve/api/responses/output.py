@@ -1,6 +1,5 @@
 """The items of an answer. Each grows by deltas, between the events that open and close it."""
 
-import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from edgeserve.api.delivery import Json
 from edgeserve.api.logprobs import logprob_entry
 from edgeserve.api.responses.raw_text import RawText
 from edgeserve.api.responses.tools import Custom, Member
+from edgeserve.api.stamps import new_id
 from edgeserve.events import Logprob
 
 
@@ -28,10 +28,6 @@ _THOUGHT = {"type": "reasoning", "summary": []}
 MESSAGE = Kind("msg", _MESSAGE, "content", "output_text", "content_part", "output_text")
 REASONING = Kind("rs", _THOUGHT, "content", "reasoning_text", "content_part", "reasoning_text")
 SUMMARY = Kind("rs", _THOUGHT, "summary", "summary_text", "reasoning_summary_part", "reasoning_summary_text")
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(16)}"
 
 
 class TextItem:

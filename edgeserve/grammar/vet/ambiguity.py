@@ -8,6 +8,7 @@ so finds those that multiply quickly; the matcher's time limit catches the slow 
 from collections import defaultdict
 from typing import TypeAlias
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.vet.syntax import Characters, GbnfError, Production
 
 _MOST_READINGS = 5_000
@@ -47,6 +48,7 @@ class _Search:
     def _best_survivors(self, readings: _Readings) -> list[list[_Reading]]:
         points = sorted({low for characters in readings for low, _ in characters.spans})[:64]
         self._effort -= len(points) * len(readings) // 8
+        budget.spend(len(points) * sum(len(characters.spans) for characters in readings) // 16)
         takers = {tuple(each for each in readings if each.admits(point)): None for point in points}
         survivors = ([reading for each in group for reading in readings[each]] for group in takers)
         return sorted(survivors, key=lambda group: (-len(group), -max(map(len, group))))[:_CHARACTERS_TRIED]
@@ -68,6 +70,7 @@ class _Search:
             elif isinstance(symbol := symbols[place], Production):
                 waiting += [(*rest, (symbol, inner, 0)) for inner in range(len(symbol.options))]
             elif isinstance(symbol, Characters):
+                budget.spend(len(symbol.spans) // 32)  # to hash it
                 found[symbol].add(rest)
         return found
 

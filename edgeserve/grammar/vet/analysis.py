@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
+from edgeserve.grammar import budget
 from edgeserve.grammar.vet.syntax import GbnfError, Production, Symbol, TokenSet
 
 _LONGEST_CHAIN = 250
@@ -105,8 +106,10 @@ def _check_token_options(rule: Production) -> None:
         only.options[0] if len(option) == 1 and isinstance(only := option[0], Production) else option
         for option in rule.options
     ]
+    budget.spend(size := sum(map(len, resolved)) // 8)
     tokens = [[symbol for symbol in option if isinstance(symbol, TokenSet)] for option in resolved]
     for first in {each.first for option in tokens for each in option if each.has_more}:
+        budget.spend(size)
         if all(any(each.first in (first, None) for each in option) for option in tokens):
             problem = f"every option of `{rule.name}` names token {first}, some at the start of a set."
             raise GbnfError(rule.line, f"{problem} Merge the sets, or reorder one.")
