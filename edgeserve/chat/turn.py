@@ -120,7 +120,7 @@ class Turn:
         if not job.recovers:
             return False
         if parser.in_reasoning:
-            if override.wanted not in job.task.end_tokens:
+            if override.wanted not in job.task.end_tokens or not transcript.at_boundary:
                 return False
             sequence.rollback(override.before)
             self._end_in_reasoning(wanted)
@@ -204,13 +204,19 @@ class Turn:
             for sample in sequence.step():
                 free.append(self._written(sample))
                 confidences += [_confidence(sample)] if len(confidences) < _CONFIDENCE_TOKENS else []
-        if confidences and np.mean(confidences) < _LEAST_CONFIDENCE:
+        is_noise = "\ufffd" in (transcript.unfinished + self._spell(free)).decode(errors="replace")[:-1]
+        if is_noise or (confidences and np.mean(confidences) < _LEAST_CONFIDENCE):
             return False
         # Once it may end, a model that wants anything but a call has finished.
         may_end = transcript.outbox.sent.calls or (self._has_ended() and not self._job.plan.is_forced)
         if calls or (may_end and not self._has_begun_another(begun)):
             transcript.end_with(free, calls)
         return transcript.ended
+
+    def _spell(self, written: list[Written]) -> bytes:
+        return self._vocabulary.spell(
+            each.token for each in written if each.token not in self._job.task.end_tokens
+        )
 
     def _has_ended(self) -> bool:
         return not self._job.task.end_tokens.isdisjoint(self._sequence.output[-1:])
@@ -221,10 +227,8 @@ class Turn:
 
     def _read_alone(self, begun: str, free: list[Written], is_answer: bool) -> list[WrittenCall] | None:
         """None while more may come. Empty if the text is no call, or one whose mere markup is broken."""
-        end_tokens = self._job.task.end_tokens
         final = self._has_ended()
-        tokens = (written.token for written in free if written.token not in end_tokens)
-        text = begun + (self._transcript.unfinished + self._vocabulary.spell(tokens)).decode(errors="replace")
+        text = begun + (self._transcript.unfinished + self._spell(free)).decode(errors="replace")
         has_arguments = self._transcript.check and self._transcript.check.has_begun
         if is_answer:
             try:

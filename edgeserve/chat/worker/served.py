@@ -18,8 +18,14 @@ class Served:
         opening = f"{self.outcome}: waited {self.waited:.1f} s"
         if not (usage := self.usage):
             return opening
+        recoveries = {"repairs": usage.repairs, "retries": usage.retries}
+        kinds = (
+            f"; {name}: {', '.join(each.kind for each in found)}"
+            for name, found in recoveries.items()
+            if found
+        )
         return (
             f"{opening}, read {usage.prompt_tokens} tokens ({usage.cached_tokens} cached) "
             f"in {usage.prompt_seconds:.1f} s, wrote {usage.output_tokens} in {usage.passes} passes "
-            f"at {usage.output_tokens / max(usage.output_seconds, 1e-9):.1f} a second"
+            f"at {usage.output_tokens / max(usage.output_seconds, 1e-9):.1f} a second{''.join(kinds)}"
         )
