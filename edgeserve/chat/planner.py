@@ -7,7 +7,7 @@ from functools import cached_property
 from edgeserve.chat.offer import plan_turn
 from edgeserve.chat.only_calls import must_use_words, words_gbnf
 from edgeserve.chat.outbox import Sent
-from edgeserve.chat.prompt import Prompter, check_tokens
+from edgeserve.chat.prompt import Prompt, Prompter, TooLongError, check_tokens
 from edgeserve.conversation import Conversation, Strictness
 from edgeserve.decode import Outline, Sampling, Task
 from edgeserve.dialects import Dialect, Markers, Plan, Start, turn_gbnf
@@ -18,6 +18,7 @@ from edgeserve.runtime import Vocabulary
 
 #: Reasoning tokens for each effort, where a family has no way to be told.
 _EFFORT_BUDGETS = {"minimal": 256, "low": 1024, "medium": 4096}
+_MOST_COUNTED = 2**18  # tokens
 #: What follows a raw prompt is all text, markers included.
 _NO_MARKUP = Shape(Calls(head="", tail=""))
 
@@ -59,7 +60,6 @@ class Planner:
         self.dialect = self.prompter.dialect
         self.shape = self.dialect.shape
         self.capacity, self._strictness = capacity, strictness
-        self._longest_token = max(map(len, vocabulary.pieces))
         self._end_tokens = vocabulary.end_tokens
         end_marker = vocabulary.markers.get(self.dialect.end_marker)
         if end_marker is not None and end_marker not in self._end_tokens:
@@ -68,13 +68,9 @@ class Planner:
         self.markers = Markers(self.shape, vocabulary.markers)
 
     def prepare(self, conversation: Conversation) -> Job:
-        # Megabytes take long to tokenize, so first refuse what cannot fit even in the longest tokens.
-        texts = [message.content for message in conversation.messages]
-        texts += (call.arguments for message in conversation.messages for call in message.calls)
-        characters = sum(map(len, texts)) + len(conversation.raw_prompt or "")
-        self._require_room(characters // self._longest_token, conversation, "at least ")
-        prompt = self.prompter.prompt(conversation)
-        self._require_room(len(prompt.tokens), conversation)
+        prompt = self._prompt(conversation, self.capacity)
+        if len(prompt.tokens) >= self.capacity:
+            raise overflow(len(prompt.tokens), self.capacity, _prompt_param(conversation))
         room = self.capacity - len(prompt.tokens)
         limit = min(conversation.max_tokens or room, room)
         sampling = self._sampling(conversation, prompt.start)
@@ -86,8 +82,8 @@ class Planner:
         return Job(conversation, _NO_MARKUP, Markers(_NO_MARKUP, {}), Plan(prompt.start), task, gbnf)
 
     def count_tokens(self, conversation: Conversation) -> int:
-        """The length of its prompt, whether or not that fits."""
-        return len(self.prompter.prompt(conversation).tokens)
+        """The length of its prompt, even if that does not fit, up to a limit."""
+        return len(self._prompt(conversation, max(2 * self.capacity, _MOST_COUNTED)).tokens)
 
     def _turn(self, conversation: Conversation, start: Start, task: Task) -> Job:
         """`task`, held to the shape of the assistant's turn."""
@@ -130,10 +126,13 @@ class Planner:
             recovers,
         )
 
-    def _require_room(self, prompt_tokens: int, conversation: Conversation, qualifier: str = "") -> None:
-        if prompt_tokens >= self.capacity:
-            param = "messages" if conversation.raw_prompt is None else "prompt"
-            raise overflow(prompt_tokens, self.capacity, param, qualifier)
+    def _prompt(self, conversation: Conversation, most_tokens: int) -> Prompt:
+        try:
+            return self.prompter.prompt(conversation, most_tokens)
+        except TooLongError as error:
+            raise overflow(
+                error.fewest_tokens, self.capacity, _prompt_param(conversation), "at least "
+            ) from None
 
     def _sampling(self, conversation: Conversation, start: Start) -> Sampling:
         reasons = start in (Start.BEFORE_REASONING, Start.IN_REASONING)
@@ -164,6 +163,10 @@ def overflow(prompt_tokens: int, capacity: int, param: str = "messages", qualifi
         "context window. Shorten it, or start the server with a larger --ctx.",
         param,
     )
+
+
+def _prompt_param(conversation: Conversation) -> str:
+    return "messages" if conversation.raw_prompt is None else "prompt"
 
 
 def _vetted(gbnf: str) -> str:

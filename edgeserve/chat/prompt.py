@@ -1,5 +1,6 @@
 """From a conversation to the tokens that the model reads."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,15 @@ from edgeserve.dialects import CHATML, Dialect, Start, Template, detect
 from edgeserve.dialects.shape import Shape, first_literal, spell
 from edgeserve.errors import RequestError
 from edgeserve.runtime import Vocabulary
+
+_USUAL_TOKEN = 4  # characters
+_SLICE = 2**18  # characters
+_SLICE_ERROR = 32  # tokens that a cut can add, as in the middle of a special token
+
+
+class TooLongError(Exception):
+    def __init__(self, fewest_tokens: int) -> None:
+        self.fewest_tokens = fewest_tokens
 
 
 @dataclass(frozen=True)
@@ -24,16 +34,23 @@ class Prompter:
         """`dialect` and `template` are the user's choices, over those of the model's file."""
         source = template or vocabulary.metadata("tokenizer.chat_template") or ""
         bos, eos = vocabulary.text(vocabulary.bos), vocabulary.text(vocabulary.eos)
-        self._vocabulary = vocabulary
+        self._vocabulary, self._longest_token = vocabulary, max(map(len, vocabulary.pieces))
         self._template = Template(source or CHATML, bos, eos, chosen=bool(template))
         self.dialect = probed(dialect or detect(source, vocabulary.metadata), self._template, bool(dialect))
         trusted = [self._template.source, *self.dialect.shape.literals(), *self.dialect.prompt_markers]
         self._guard = Guard(vocabulary, trusted)
 
-    def prompt(self, conversation: Conversation) -> Prompt:
-        if conversation.raw_prompt is not None:
-            return Prompt(self._raw(conversation.raw_prompt), Start.IN_TEXT)
+    def prompt(self, conversation: Conversation, most_tokens: float = math.inf) -> Prompt:
+        """Megabytes take long to render and tokenize, so one that is surely too long is refused early."""
+        if isinstance(raw := conversation.raw_prompt, str):
+            self._refuse_long(raw, most_tokens)
+        if raw is not None:
+            return Prompt(self._raw(raw), Start.IN_TEXT)
+        texts = [message.content for message in conversation.messages if message.role != "assistant"]
+        if (fewest := sum(map(len, texts)) // self._longest_token) > most_tokens:
+            raise TooLongError(fewest)
         text, start = write_prompt(conversation, self.dialect, self._template, self._guard.conversation)
+        self._refuse_long(text, most_tokens)
         if not (tokens := self.with_one_bos(self._guard.encode(text))):
             raise RequestError("These messages make an empty prompt. Add a user message.", "messages")
         return Prompt(tokens, start)
@@ -45,6 +62,13 @@ class Prompter:
         bos = self._vocabulary.bos
         is_missing = self._vocabulary.wants_bos and tokens[:1] != [bos]
         return [bos, *tokens] if is_missing and bos is not None else tokens
+
+    def _refuse_long(self, text: str, most_tokens: float) -> None:
+        count = 0
+        for start in range(0, len(text) if len(text) > _USUAL_TOKEN * most_tokens else 0, _SLICE):
+            count += len(self._guard.encode(text[start : start + _SLICE])) - _SLICE_ERROR
+            if count > most_tokens and start + _SLICE < len(text):
+                raise TooLongError(count)
 
     def _raw(self, prompt: str | tuple[int, ...]) -> list[int]:
         tokens = self.with_one_bos(self.tokenize(prompt)) if isinstance(prompt, str) else list(prompt)

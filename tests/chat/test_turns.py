@@ -233,3 +233,15 @@ def test_the_final_check_does_not_rely_on_the_grammar_to_close_a_call(plain, par
     with pytest.raises(Objection, match="cannot be read as JSON"):
         for token in plain.vocabulary.encode(call("get_weather", '{"city": [') + call("now", "{}")):
             transcript.add(token)
+
+
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+def test_megabytes_of_history_are_refused_after_tokenizing_little(vocabulary, monkeypatch, field):
+    template = "{% for m in messages %}{{ m.content }}{{ m.reasoning_content }}{% endfor %}"
+    planner, tokenized, tokenize = Planner(vocabulary, 4096, template=template), [], vocabulary._tokenize
+    monkeypatch.setattr(vocabulary, "_tokenize", lambda texts: tokenized.extend(texts) or tokenize(texts))
+    messages = [{"role": "assistant", field: "word " * 1_000_000}, {"role": "user", "content": "Hi"}]
+    for refuse in planner.prepare, planner.count_tokens:
+        with pytest.raises(RequestError, match="too long: at least"):
+            refuse(conversation(messages=messages))
+    assert sum(map(len, tokenized)) < 1_500_000
