@@ -48,6 +48,13 @@ class ValueCheck:
         return bool(self._schema and self._watch.in_value and self._schema.options_at(self._watch.path))
 
     @property
+    def awaits_required_key(self) -> bool:
+        """Whether a key has just been opened, in an object that still lacks a required one."""
+        watch = self._watch
+        is_empty_key = watch.in_string and not watch.in_value and watch.scalar_start == len(self._sources) - 1
+        return bool(is_empty_key and self._schema and self._schema.required_keys(watch.path) - watch.keys)
+
+    @property
     def settled(self) -> int:
         """How many characters may stream. Validation may yet object to any, if the grammar has gaps."""
         if self._schema is None:

@@ -44,6 +44,11 @@ class JsonWatch:
         return not self._open or self._open[-1].step is not None
 
     @property
+    def keys(self) -> set[str]:
+        """Those that the innermost object has so far."""
+        return self._open[-1].seen
+
+    @property
     def scalar_start(self) -> int:
         return len(self._characters) if self._scalar_start is None else self._scalar_start
 

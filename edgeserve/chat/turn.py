@@ -30,6 +30,7 @@ _OWN_TOKENS_A_STEER = 2
 # The probability of its best token. Random weights stay far below this, and prose well above.
 _LEAST_CONFIDENCE = 0.1
 _CONFIDENCE_TOKENS = 8
+_SECOND_CHOICE = 0.01  # the least probability of a token that the model would write by itself
 _LOOP_TOKENS, _LOOP_REPEATS = 512, 3
 _LOOP_TOKENS_OF_DATA = 4096  # for repeats without words, which may be a table or test data
 
@@ -132,7 +133,7 @@ class Turn:
         if is_in_chosen_name or not self._has_intent():
             self._steered += 1
             return False
-        if self._is_harmless(override.wanted):
+        if self._is_harmless(sample, override):
             self._nudged += 1
             return False
 
@@ -159,13 +160,16 @@ class Turn:
         text = transcript.since(transcript.parser.offset) + self._vocabulary.text(wanted)
         return transcript.parser.call_start is not None or transcript.reader.read(text, final=False).may_go_on
 
-    def _is_harmless(self, wanted: int) -> bool:
+    def _is_harmless(self, sample: Sample, override: Override) -> bool:
         job, check = self._job, self._transcript.check
         if check is None:
             return False
         if job.is_retry and job.plan.answer and check.in_enum:
             return True
-        return self._vocabulary.pieces[wanted].isspace() and not check.in_string
+        # A required key only changes the order: if the model means its own key, it asks for it again later.
+        if check.awaits_required_key and np.exp(log_softmax(sample.logits)[sample.token]) >= _SECOND_CHOICE:
+            return True
+        return self._vocabulary.pieces[override.wanted].isspace() and not check.in_string
 
     def _is_markup_in_text(self, wanted: int) -> bool:
         job, parser = self._job, self._transcript.parser
