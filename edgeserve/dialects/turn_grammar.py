@@ -33,6 +33,8 @@ from edgeserve.grammar.tree import (
 )
 
 _GAP = Rule("gap", choice(SPACE, "\n\n"))
+#: A gap between the parts of a turn. A model denied prose there would fill any indentation with spaces.
+_BREAK = Rule("break", optional(choice(" ", "\n", "\n\n")))
 _INDEX = Rule("index", Repeat(Chars(((ord("0"), ord("9")),)), 1, 5))
 _ANY_TEXT = Rule("text", Repeat(ANY_CHAR))
 _PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None"}
@@ -71,7 +73,7 @@ class _Turn:
         """Anything at all up to the closer, the other markers included."""
         closer = first_literal(block.close)
         if not self._markers.tokens_in(closer):
-            return self._text_then(parts(block.close))
+            return self._text_then(parts(block.close), _BREAK)
         tokens = self._markers.tokens
         runs = self._markers.split(closer)
         first, *rest = (step for run in runs for step in ([run] if run in tokens else run))
@@ -81,7 +83,9 @@ class _Turn:
             for step in reversed(rest[:-1]):
                 swerve = choice(self._any_but(first, step), concat(step, swerve))
             anything = choice(anything, concat(Token(tokens[first]), swerve))
-        return Rule("reasoning", concat(Repeat(anything), self._markup(block.close)))
+        return Rule(
+            "reasoning", concat(Repeat(anything), _sequence(self._markers, parts(block.close), _BREAK))
+        )
 
     def _any_but(self, *barred: str) -> Node:
         """One character or marker token, other than those `barred` and the end of the turn."""
@@ -94,7 +98,8 @@ class _Turn:
         plan, text_close = self._plan, self._shape.text.close
         calls = (*parts(self._shape.calls.open), *self._before_name())
         rest = self._rest_of_calls() if plan.tools else EMPTY
-        bare_calls = concat(self._markup(text_close), _sequence(self._markers, calls), rest)
+        opener = concat(_sequence(self._markers, calls[:1], _BREAK), _sequence(self._markers, calls[1:]))
+        bare_calls = concat(self._markup(text_close), opener, rest)
         if plan.must_call:
             return bare_calls
         if plan.answer:
@@ -131,12 +136,12 @@ class _Turn:
         dangling = optional(self._markup(calls.separator)) if calls.may_dangle else EMPTY
         return Rule("calls", concat(call, more, dangling, self._markup(calls.close)))
 
-    def _text_then(self, markup: tuple[Part, ...]) -> Node:
+    def _text_then(self, markup: tuple[Part, ...], gap: Node = _GAP) -> Node:
         """Free text that ends at the first literal of `markup`, and then the rest of `markup`."""
         at, literal = next((at, part) for at, part in enumerate(markup) if isinstance(part, str))
         if self._markers.tokens_in(literal):  # no character rule matches a token that the grammar names
-            return concat(_ANY_TEXT, _sequence(self._markers, markup[at:]))
-        return concat(text_through(literal), _sequence(self._markers, markup[at + 1 :]))
+            return concat(_ANY_TEXT, _sequence(self._markers, markup[at:], gap))
+        return concat(text_through(literal), _sequence(self._markers, markup[at + 1 :], gap))
 
     def _markup(self, markup: str) -> Node:
         return _sequence(self._markers, parts(markup))
@@ -201,11 +206,11 @@ def _split(markup: str, slot: str) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
     return parts(before), parts(after)
 
 
-def _sequence(markers: Markers, markup: tuple[Part, ...]) -> Node:
+def _sequence(markers: Markers, markup: tuple[Part, ...], gap: Node = _GAP) -> Node:
     def nodes(part: Part) -> list[Node | str]:
         match part:
             case Gap():
-                return [_GAP]
+                return [gap]
             case Slot():
                 return [_INDEX]  # the only slot that is not filled from a schema
         return [Token(markers.tokens[run]) if run in markers.tokens else run for run in markers.split(part)]

@@ -156,6 +156,17 @@ def test_an_opener_that_is_plain_text_still_commits_the_model_to_a_call(planner,
     assert not allows(planner, row.turn(calls="<｜tool▁calls▁begin｜> is how I would begin."), **TOOLS)
 
 
+@pytest.mark.parametrize("family", ["deepseek-r1-distill", "deepseek-v4", "qwen3", "qwen3.5"])
+def test_a_model_that_is_denied_prose_cannot_write_spaces_instead(planner, row):
+    thought = "WHY".join(row.think).rstrip()
+    for request, answer in (
+        ({**TOOLS, "tool_choice": "required"}, row.calls.strip()),
+        (ANSWER, '{"prime": true}'),
+    ):
+        assert allows(planner, thought + answer, **request)
+        assert not allows(planner, thought + "\n   ", is_cut=True, **request)
+
+
 @pytest.mark.parametrize("family", ["kimi-k2"])
 def test_kimi_may_put_spaces_round_ids_and_arguments(planner, row):
     spaced = row.calls.replace("|>", "|> ").replace("<|", " <|").replace("  ", " ").strip()
