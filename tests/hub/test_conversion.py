@@ -124,7 +124,8 @@ def test_smollm3_comes_in_shards_with_its_markers_and_template_apart(cache, hub)
         **{name: safetensors(dict(tensors[at :: len(shards)])) for at, name in enumerate(shards)},
     }
     model, tokens = Model(resolve("smollm3")), [5, 80, 200, 17, 99, 3]
-    logits = Context(model, 64).decode(tokens, 0, 1)[0]
+    context = Context(model, 64)
+    logits = context.decode(tokens, 0, 1)[0]
     assert np.corrcoef(logits, reference_logits(tokens))[0, 1] > 0.95  # it has about five bits a weight
     assert model.vocabulary.encode("ab<think>") == [256, 257]
     assert model.vocabulary.metadata("tokenizer.chat_template") == "Frage ─"
