@@ -1,9 +1,10 @@
 """SmolLM3: Hermes's calls. Its template lists the tools, but drops past calls and late system messages."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
-from edgeserve.conversation import Conversation
+from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.plain import CALLS
 from edgeserve.dialects.rendering import (
@@ -19,6 +20,7 @@ from edgeserve.dialects.wording import describe_tools
 from edgeserve.json_values import to_json
 
 _THINK = Block("<think>~\n", "~\n</think>~\n")
+_NO_THOUGHT = _THINK.around("")
 _RESULT = Block("<tool_response>\n", "\n</tool_response>")
 # The template obeys and deletes these wherever the system text has them, even in `src/thinking.py`, and
 # `/system_override` drops the tools. Only a reasoning switch that is a word of its own is left to it.
@@ -27,7 +29,7 @@ _HIDDEN_SLASH = "\ud800"
 
 
 def _render(conversation: Conversation, template: Template) -> str:
-    messages = late_system_as_user(as_plain_chat(conversation.messages, CALLS, _report))
+    messages = late_system_as_user(_as_text(conversation.messages))
     tools = shown_tools(conversation)
     if tools and "xml_tools" not in template.source:  # some copies have lost that part
         messages = with_system_text(messages, describe_tools(tools, CALLS))
@@ -40,7 +42,16 @@ def _render(conversation: Conversation, template: Template) -> str:
     # Given objects, the template would print them as Python does.
     listed = [to_json(tool) for tool in tools] or None
     prompt = render_template(replace(conversation, messages=messages), template, tools=None, xml_tools=listed)
-    return prompt.replace(_HIDDEN_SLASH, "/")
+    # With reasoning off, the template writes an empty block of its own.
+    return prompt.replace(_HIDDEN_SLASH, "/").replace(_NO_THOUGHT * 2, _NO_THOUGHT)
+
+
+def _as_text(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Calls since the user last spoke get an empty block, or the model reasons that they were examples."""
+    asked = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
+    earlier, loop = (as_plain_chat(part, CALLS, _report) for part in (messages[:asked], messages[asked:]))
+    opened = (replace(m, content=_NO_THOUGHT + m.content) if m.role == "assistant" else m for m in loop)
+    return (*earlier, *opened)
 
 
 def _report(results: list[tuple[str, str]]) -> str:

@@ -157,6 +157,12 @@ def test_smollm3_takes_only_a_whole_word_for_a_reasoning_switch(smollm3):
     assert prompt(smollm3, [system("Be brief. /no_think"), user("Q")]).endswith("</think>\n")
 
 
+def test_smollm3_reads_one_empty_block_before_each_call_of_the_present_loop(smollm3):
+    opened = "assistant\n<think>\n\n</think>\n<tool_call>"
+    assert prompt(smollm3, **REQUEST).count(opened) == 1
+    assert prompt(smollm3, **REQUEST, reasoning_effort="none").count(opened) == 2
+
+
 def test_smollm3_is_given_its_tools_where_its_template_has_a_place_for_them(planner, caplog):
     listing = "{# /no_think #}{% for tool in xml_tools %}LISTED {{ tool | string }}{% endfor %}"
     model = carrying(planner, listing + templates.QWEN25)
