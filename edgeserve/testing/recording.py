@@ -84,7 +84,8 @@ def as_recorded(conversation: Conversation) -> dict[str, Any]:
             replace(call, id=numbered(call.id), arguments=_respaced(call.arguments)) for call in message.calls
         )
         messages.append(replace(message, calls=calls, call_id=numbered(message.call_id)))
-    return dict(_as_json(replace(conversation, messages=tuple(messages))))
+    # How an answer is computed and sent is no part of the question.
+    return dict(_as_json(replace(conversation, messages=tuple(messages), stream=False, cache_prompt=True)))
 
 
 def _respaced(arguments: str) -> str:

@@ -1,7 +1,7 @@
 """Recordings spell the names of our dataclasses' fields, so renaming one would break users' files."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 
 from edgeserve.conversation import Call, Conversation, Message, Strictness, Thinking, Tool
@@ -10,6 +10,9 @@ from edgeserve.testing.answers import Answer
 from edgeserve.testing.recording import Exchange, Recording, Refusal, as_recorded
 
 EVERY_FIELD = Path(__file__).with_name("version_1_every_field.json")
+EXCHANGE = json.loads(EVERY_FIELD.read_bytes())["exchanges"][0]
+#: Fields that are newer than the sample. Each is written only where it departs from its default.
+NEWER = {Conversation: {"stream", "cache_prompt"}, Message: {"is_retry", "tools"}}
 MESSAGE = Message("assistant", "text", "thought", (Call("1", "f", "{}"),), "1")
 CONVERSATION = Conversation(
     messages=(MESSAGE,),
@@ -22,13 +25,15 @@ CONVERSATION = Conversation(
     answer_grammar='root ::= "a"',
     thinking=Thinking(True, "low", 9),
     template_arguments={"a": 1},
-    sampling=asdict(Sampling()),
+    sampling={name: getattr(Sampling(), name) for name in EXCHANGE["request"]["sampling"]},
     stop=("end",),
     max_tokens=9,
     top_logprobs=1,
     shows_tokens=True,
     raw_prompt="text",
     choice_index=1,
+    stream=True,
+    cache_prompt=False,
 )
 REFUSALS = [Refusal(kind, "No.") for kind in ("overflow", "bad_request", "invalid_output")]
 RECORDING = Recording(
@@ -48,15 +53,14 @@ def test_version_1_is_still_what_is_read_and_written(tmp_path):
 
 
 def test_the_sample_has_every_field():
-    exchange = json.loads(EVERY_FIELD.read_bytes())["exchanges"][0]
-    request = exchange["request"]
+    request = EXCHANGE["request"]
     samples = {
         Conversation: request,
         Message: request["messages"][0],
         Call: request["messages"][0]["calls"][0],
         Tool: request["tools"][0],
         Thinking: request["thinking"],
-        Answer: exchange["answer"],
+        Answer: EXCHANGE["answer"],
     }
     for kind, sample in samples.items():
-        assert sample.keys() == {field.name for field in fields(kind)}
+        assert sample.keys() | NEWER.get(kind, set()) == {field.name for field in fields(kind)}
