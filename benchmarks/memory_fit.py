@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from edgeserve.cli.fit_flags import FitFlags
+from edgeserve.config import Config
 from edgeserve.hub import resolve
 from edgeserve.runtime import DryRun
 from tests.fit.allocations import load_and_count
@@ -15,7 +15,7 @@ from tests.toys import write_toy
 def row(name, path, worker):
     half = (len(DryRun(path).weights.layers) + 1) // 2
     cells = []
-    for flags in (FitFlags(gpu_layers=0), FitFlags(rpc=worker), FitFlags(rpc=worker, gpu_layers=half)):
+    for flags in (Config(gpu_layers=0), Config(rpc=worker), Config(rpc=worker, gpu_layers=half)):
         fitted, allocated = load_and_count(path, None, flags)
         pairs = [(ours, real.total) for ours, real in zip(fitted.plan.totals, allocated, strict=True) if ours]
         predicted, real = (sum(sizes) / 2**20 for sizes in zip(*pairs, strict=True))

@@ -6,13 +6,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edgeserve.errors import (
+        BusyError,
+        ConfigError,
+        ContextOverflowError,
+        EdgeserveError,
+        InvalidOutputError,
+        ModelError,
+        RequestError,
+    )
     from edgeserve.grammar.reports import Grammar, SchemaError, Unenforced
+    from edgeserve.llm import LLM, AsyncLLM
 
-__all__ = ["Grammar", "SchemaError", "Unenforced", "compile_schema"]
+__all__ = [
+    "LLM",
+    "AsyncLLM",
+    "BusyError",
+    "ConfigError",
+    "ContextOverflowError",
+    "EdgeserveError",
+    "Grammar",
+    "InvalidOutputError",
+    "ModelError",
+    "RequestError",
+    "SchemaError",
+    "Unenforced",
+    "compile_schema",
+]
 
 
 def compile_schema(schema: Any) -> Grammar:
-    """The GBNF for a JSON Schema, and each keyword that the GBNF does not hold.
+    """The GBNF for a JSON Schema, and each keyword that the GBNF does not enforce.
 
     Raises SchemaError if the schema cannot be used, or if no value satisfies it.
     """
@@ -23,7 +47,14 @@ def compile_schema(schema: Any) -> Grammar:
 
 
 def __getattr__(name: str) -> Any:
-    """The compiler is loaded on first use, so that the command starts at once."""
+    """Each name is loaded on first use, so that the command and pytest start at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("edgeserve.grammar"), name)
+    module = (
+        "llm"
+        if name.endswith("LLM")
+        else "grammar"
+        if name in ("Grammar", "SchemaError", "Unenforced")
+        else "errors"
+    )
+    return getattr(import_module(f"edgeserve.{module}"), name)

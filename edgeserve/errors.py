@@ -5,6 +5,10 @@ class EdgeserveError(Exception):
     """A failure that is reported as its message alone, without a traceback."""
 
 
+class ConfigError(EdgeserveError):
+    """A setting has no such name, or a value that it cannot take."""
+
+
 class ModelError(EdgeserveError):
     """A model could not be found, prepared, loaded or run."""
 

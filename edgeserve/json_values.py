@@ -4,8 +4,13 @@ import json
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
+Json: TypeAlias = dict[str, Any]
+Path: TypeAlias = tuple[str | int, ...]  # to a value within another
+
+PYTHON_SPELLINGS = {"True": "true", "False": "false", "None": "null"}
+_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", dict: "object", list: "array"}
 MAX_DEPTH = 128  # deeper values would exhaust the stack of whatever walks them
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NON_ASCII = re.compile("[^\x00-\x7f\ud800-\udfff]")  # the prompt's guards are surrogates, and must survive
@@ -23,6 +28,10 @@ def _finite(number: str) -> float:
     if not math.isfinite(value := float(number)):
         raise NotFiniteError(f"{number[:40]} is not a finite number")
     return value
+
+
+def json_type(value: Any) -> str:
+    return _TYPES.get(type(value), "null")
 
 
 def mend(text: str) -> str:

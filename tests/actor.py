@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from edgeserve.api.guard import Access
-from edgeserve.chat import Engine, Planner
-from edgeserve.decode import Decoder
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
 from edgeserve.dialects import DIALECTS
-from tests.scripted import ScriptedContext
+from edgeserve.server.auth import Access
+from tests.scripted import ScriptedContext, engine_for
 from tests.servers import serving
 
 CUE = "<|im_start|>assistant\n"
@@ -39,41 +39,41 @@ def in_order(*turns, aside="An aside"):
 class Actor:
     """A model that wants to write `script(prompt)` and stop. It keeps the `prompts` that it has answered."""
 
-    def __init__(self, vocabulary, script, capacity):
+    def __init__(self, tokenizer, script, n_ctx):
         self.script, self.prompts = script, []
-        self.context = ScriptedContext(vocabulary, self._logits_after, capacity)
+        self.context = ScriptedContext(tokenizer, self._logits_after, n_ctx)
         self.context.batch_size = 4096
-        self.planner = Planner(vocabulary, capacity, dialect=DIALECTS["qwen3"])
-        self._vocabulary = vocabulary
+        self.planner = Planner(tokenizer, n_ctx, dialect=DIALECTS["qwen3"])
+        self._tokenizer = tokenizer
 
-    def engine(self):
-        engine = Engine(self.planner, Decoder(self.context))
-        run = engine.run
+    def engine(self, drafters=()):
+        engine = LocalChat(self.planner, engine_for(self.context, drafters, self.context.clock))
+        start = engine.engine.start
 
-        def rehearse(job, *rest):
-            prompt = self._vocabulary.spell(job.task.prompt).decode()
+        def rehearse(turn, *rest):
+            prompt = self._tokenizer.detokenize(turn.prompt).decode()
             self.prompts.append(prompt)
-            self._start, self._lines = len(job.task.prompt), self._lines_for(prompt)
-            return run(job, *rest)
+            self._start, self._lines = len(turn.prompt), self._lines_for(prompt)
+            return start(turn, *rest)
 
-        engine.run = rehearse
+        engine.engine.start = rehearse
         return engine
 
     def _lines_for(self, prompt):
         lines, begun = self.script(prompt), prompt.rpartition(CUE)[2]
         if begun.startswith(_NO_THOUGHT):  # the client turned reasoning off
             lines = _NO_THOUGHT + lines.partition("</think>\n\n")[2]
-        return self._vocabulary.encode(lines.removeprefix(begun))
+        return self._tokenizer.encode(lines.removeprefix(begun))
 
     def _logits_after(self, tokens):
         rest = self._lines[len(tokens) - self._start :]
-        return 60.0 * (np.arange(self._vocabulary.size) == (rest[0] if rest else self._vocabulary.eos))
+        return 60.0 * (np.arange(self._tokenizer.size) == (rest[0] if rest else self._tokenizer.eos))
 
 
 @contextmanager
-def acting(vocabulary, script, capacity=2**18, key=None):
+def acting(tokenizer, script, n_ctx=2**18, key=None):
     """Yields the actor, with an httpx `client` and the server's `url`. A token is about a byte."""
-    actor = Actor(vocabulary, script, capacity)
+    actor = Actor(tokenizer, script, n_ctx)
     with serving(actor.engine(), Access(key)) as actor.client:
         actor.url = str(actor.client.base_url).rstrip("/")
         yield actor

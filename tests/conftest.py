@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from edgeserve.runtime import Vocabulary
 from tests.vocabularies import write_vocabulary
 
 
@@ -25,5 +24,7 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def vocabulary(tmp_path_factory):
-    return Vocabulary.load(write_vocabulary(tmp_path_factory.mktemp("vocabulary") / "small.gguf"))
+def tokenizer(tmp_path_factory):
+    from edgeserve.runtime import LlamaTokenizer  # here, so that other tests run without llama.cpp
+
+    return LlamaTokenizer.load(write_vocabulary(tmp_path_factory.mktemp("vocabulary") / "small.gguf"))

@@ -19,17 +19,17 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from edgeserve.api.body import parse_body
-from edgeserve.api.chat_request import ChatRequest
-from edgeserve.api.chat_response import ChatResponse
-from edgeserve.chat import Engine, Planner
-from edgeserve.decode import Decoder
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
 from edgeserve.dialects import named
 from edgeserve.dialects.shape import Block, first_literal, spell
 from edgeserve.errors import InvalidOutputError
-from edgeserve.runtime import Vocabulary
+from edgeserve.runtime import LlamaTokenizer
+from edgeserve.server.protocols.body import parse_body
+from edgeserve.server.protocols.chat_completions.request import ChatRequest
+from edgeserve.server.protocols.chat_completions.response import ChatResponse
 from tests.dialects.formats import FORMATS
-from tests.scripted import ScriptedContext
+from tests.scripted import ScriptedContext, engine_for
 from tests.toys import write_toy
 
 CAPACITY = 8192
@@ -41,35 +41,35 @@ def planner_for(dialect):
     speakers = (family for family, row in FORMATS.items() if row.dialect == dialect)
     family = dialect if dialect in FORMATS else next(speakers, "qwen2.5")
     with TemporaryDirectory() as folder:
-        vocabulary = Vocabulary.load(write_toy(family, Path(folder, "toy.gguf")))
-    return Planner(vocabulary, CAPACITY, dialect=None if dialect in FORMATS else named(dialect))
+        tokenizer = LlamaTokenizer.load(write_toy(family, Path(folder, "toy.gguf")))
+    return Planner(tokenizer, CAPACITY, dialect=None if dialect in FORMATS else named(dialect))
 
 
 def wanting(planner, start, text):
-    vocabulary, shape = planner.vocabulary, planner.shape
-    markers = set(vocabulary.markers.values())
-    single = {piece[0]: token for token, piece in enumerate(vocabulary.pieces) if len(piece) == 1}
-    end = vocabulary.markers.get(planner.dialect.end_marker or "<|im_end|>", vocabulary.eos)
+    tokenizer, shape = planner.tokenizer, planner.shape
+    special_tokens = set(tokenizer.special_tokens.values())
+    single = {piece[0]: token for token, piece in enumerate(tokenizer.pieces) if len(piece) == 1}
+    end = tokenizer.special_tokens.get(planner.dialect.end_token or "<|im_end|>", tokenizer.eos)
     closer = (shape.reasoning or Block()).close
 
     def symbols(tokens):  # a marker is one symbol, and other text is its bytes
-        return [s for t in tokens for s in ([256 + t] if t in markers else vocabulary.pieces[t])]
+        return [s for t in tokens for s in ([256 + t] if t in special_tokens else tokenizer.pieces[t])]
 
     def after(whole, part):
         return next(
             (at + len(part) for at in range(len(whole)) if part and whole[at : at + len(part)] == part), 0
         )
 
-    wanted = vocabulary.encode(text)
-    way_out = vocabulary.encode(spell(closer + shape.text.open + shape.text.close + shape.close))
+    wanted = tokenizer.encode(text)
+    way_out = tokenizer.encode(spell(closer + shape.text.open + shape.text.close + shape.close))
     script, last = symbols(wanted + way_out), len(symbols(wanted))
     offers = []  # what it would write at each symbol: the rest of that token, or else one byte
     for token in wanted + way_out:
-        piece = vocabulary.pieces[token]
-        offers.append([token] if token in markers else [token, single[piece[0]]])
-        offers += [] if token in markers else [[single[byte]] for byte in piece[1:]]
-    closed = symbols(vocabulary.encode(first_literal(closer)))
-    unwilling = np.arange(vocabulary.size, dtype=np.float32) * -1e-3 - 1e5
+        piece = tokenizer.pieces[token]
+        offers.append([token] if token in special_tokens else [token, single[piece[0]]])
+        offers += [] if token in special_tokens else [[single[byte]] for byte in piece[1:]]
+    closed = symbols(tokenizer.encode(first_literal(closer)))
+    unwilling = np.arange(tokenizer.size, dtype=np.float32) * -1e-3 - 1e5
 
     def logits_after(tokens):
         written, logits = symbols(tokens[start:]), unwilling.copy()
@@ -96,11 +96,11 @@ def replay(case):
     planner = planner_for(case["dialect"])
     request = parse_body(json.dumps(case["request"]).encode(), ChatRequest)
     job = planner.prepare(request.conversation())
-    model = wanting(planner, len(job.task.prompt), case["model_writes"])
-    context = ScriptedContext(planner.vocabulary, model, CAPACITY)
+    model = wanting(planner, len(job.turn.prompt), case["model_writes"])
+    context = ScriptedContext(planner.tokenizer, model, CAPACITY)
     context.batch_size = CAPACITY
     try:
-        reply = ChatResponse("m", request).whole(list(Engine(planner, Decoder(context)).run(job)))
+        reply = ChatResponse("m", request).whole(list(LocalChat(planner, engine_for(context)).run(job)))
     except InvalidOutputError as error:
         return {"error": str(error)}
     choice = reply["choices"][0]

@@ -1,8 +1,12 @@
 """Stand-ins for a model. Their logits depend on the tokens before them and on nothing else."""
 
+import time
 import zlib
 
 import numpy as np
+
+from edgeserve.engine.engine import Engine
+from edgeserve.speculation.policy import Policy
 
 
 class Clock:
@@ -15,13 +19,13 @@ class Clock:
 
 
 class ScriptedContext:
-    """A `decode.Context` over `logits_after(tokens)`, as strict about its use as llama.cpp."""
+    """A `Context` over `logits_after(tokens)`, as strict about its use as llama.cpp."""
 
     batch_size = 64
     max_outputs = 33
 
-    def __init__(self, vocabulary, logits_after, capacity=4096, rewind_limit=None, clock=None, cost=None):
-        self.vocabulary, self.capacity, self.rewind_limit = vocabulary, capacity, rewind_limit
+    def __init__(self, tokenizer, logits_after, n_ctx=4096, rewind_limit=None, clock=None, cost=None):
+        self.tokenizer, self.n_ctx, self.rewind_limit = tokenizer, n_ctx, rewind_limit
         self.logits_after = logits_after
         self.clock, self.cost = clock or Clock(), cost or (lambda size: 1.0)
         self.held = []
@@ -31,7 +35,7 @@ class ScriptedContext:
     def decode(self, tokens, start, outputs):
         assert start == len(self.held)
         assert 0 < len(tokens) <= self.batch_size and outputs <= min(len(tokens), self.max_outputs)
-        assert start + len(tokens) <= self.capacity
+        assert start + len(tokens) <= self.n_ctx
         self.held += tokens
         self.batches.append(len(tokens))
         self.clock.now += self.cost(len(tokens))
@@ -62,25 +66,25 @@ class ScriptedContext:
         self.held = []
 
 
-def babbling(vocabulary, seed=0, spread=3.0):
+def babbling(tokenizer, seed=0, spread=3.0):
     """A model that knows nothing."""
 
     def logits_after(tokens):
         key = zlib.crc32(np.array(tokens).tobytes())
-        return np.random.default_rng([seed, key]).normal(0, spread, vocabulary.size)
+        return np.random.default_rng([seed, key]).normal(0, spread, tokenizer.size)
 
     return logits_after
 
 
-def reciting(vocabulary, prompt, script):
+def reciting(tokenizer, prompt, script):
     """A model that wants to write the tokens of `script` after `prompt` and stop; off script, it babbles."""
-    wanted = [*prompt, *script, vocabulary.eos]
-    otherwise = babbling(vocabulary, spread=1.0)
+    wanted = [*prompt, *script, tokenizer.eos]
+    otherwise = babbling(tokenizer, spread=1.0)
 
     def logits_after(tokens):
         if len(tokens) >= len(wanted) or tokens != wanted[: len(tokens)]:
             return otherwise(tokens)
-        logits = np.zeros(vocabulary.size)
+        logits = np.zeros(tokenizer.size)
         logits[wanted[len(tokens)]] = 60
         return logits
 
@@ -92,6 +96,10 @@ def samples(sequence):
         yield from sequence.step()
 
 
-def generate(decoder, task):
-    sequence = decoder.start(task)
-    return [sample.token for sample in samples(sequence)], sequence.tally
+def generate(engine, request, *cancelled):
+    sequence = engine.start(request, *cancelled)
+    return [sample.token for sample in samples(sequence)], sequence.stats
+
+
+def engine_for(context, drafters=(), clock=time.perf_counter, cache=None):
+    return Engine(context, Policy(drafters), clock, cache)

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 
 import httpx
 
-from edgeserve.api import bind, create_app
-from edgeserve.api.guard import guarded
-from edgeserve.api.server import Server
-from edgeserve.chat import Host, Supervisor, Worker, wait_for_load
 from edgeserve.child import Pipe
+from edgeserve.scheduler.process import EngineLoop, EngineProcess, wait_for_load
+from edgeserve.scheduler.queue import RequestQueue
+from edgeserve.server.app import create_app
+from edgeserve.server.auth import guarded
+from edgeserve.server.listener import HttpServer, bind
 
 
 class ThreadChild:
@@ -31,7 +32,7 @@ class ThreadChild:
         pipe = Pipe(orders, answers)
         try:
             pipe.send("loaded")
-            Host(pipe).run(engine)
+            EngineLoop(pipe).run(engine.engine)
         finally:
             self.is_alive = False
             pipe.close()
@@ -51,7 +52,7 @@ def _pipe():
 
 def worker_for(engine, **options):
     wait_for_load(first := ThreadChild(engine))
-    return Worker(engine.planner, Supervisor(first, lambda: ThreadChild(engine)), **options)
+    return RequestQueue(engine.planner, EngineProcess(first, lambda: ThreadChild(engine)), **options)
 
 
 def client_for(port):
@@ -62,8 +63,8 @@ def client_for(port):
 def serving(engine, access=None, **options):
     listener, worker = bind("127.0.0.1", 0), worker_for(engine, **options)
     listener.listen()
-    app = create_app(worker, "scripted", engine.planner.capacity)
-    server = Server(guarded(app, access) if access else app, on_exit=worker.stop)
+    app = create_app(worker, "scripted", engine.planner.n_ctx)
+    server = HttpServer(guarded(app, access) if access else app, on_exit=worker.stop)
     thread = threading.Thread(target=server.run, args=[[listener]])
     thread.start()
     try:

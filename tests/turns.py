@@ -3,11 +3,11 @@
 import json
 from dataclasses import dataclass, field
 
-from edgeserve.api.chat_request import ChatRequest
-from edgeserve.chat import Engine
-from edgeserve.decode import Decoder, GrammarDrafter
-from edgeserve.events import Arguments, CallStart, Finish, Reasoning, Text
-from tests.scripted import ScriptedContext, reciting
+from edgeserve.chat.responder import LocalChat
+from edgeserve.server.protocols.chat_completions.request import ChatRequest
+from edgeserve.speculation.grammar import GrammarDrafter
+from edgeserve.types import Arguments, CallStart, Finish, Reasoning, Text
+from tests.scripted import ScriptedContext, engine_for, reciting
 
 
 def tool(name, properties=None, required=None, **function):
@@ -56,33 +56,33 @@ class Turn:
 
 
 def run(planner, logits_after, job):
-    context = ScriptedContext(planner.vocabulary, logits_after, capacity=2**20)
-    decoder = Decoder(context, [GrammarDrafter(planner.vocabulary)], context.clock)
-    return Turn(list(Engine(planner, decoder).run(job)))
+    context = ScriptedContext(planner.tokenizer, logits_after, n_ctx=2**20)
+    decoder = engine_for(context, [GrammarDrafter(planner.tokenizer)], context.clock)
+    return Turn(list(LocalChat(planner, decoder).run(job)))
 
 
 def recite(planner, script, **request):
     """The turn of a model that wants to write `script`, which is text or tokens."""
     job = planner.prepare(conversation(**{"temperature": 0, "max_tokens": 2000, **request}))
-    tokens = planner.vocabulary.encode(script) if isinstance(script, str) else script
-    return run(planner, reciting(planner.vocabulary, job.task.prompt, tokens), job)
+    tokens = planner.tokenizer.encode(script) if isinstance(script, str) else script
+    return run(planner, reciting(planner.tokenizer, job.turn.prompt, tokens), job)
 
 
 def attempt(planner, *scripts, **request):
     """The turn of a model that writes the next of `scripts` at each try, and the prompts that it read."""
-    vocabulary, prompts, models = planner.vocabulary, [], []
-    context = ScriptedContext(vocabulary, lambda tokens: models[-1](tokens), capacity=2**20)
-    decoder = Decoder(context, [GrammarDrafter(vocabulary)], context.clock)
+    tokenizer, prompts, models = planner.tokenizer, [], []
+    context = ScriptedContext(tokenizer, lambda tokens: models[-1](tokens), n_ctx=2**20)
+    decoder = engine_for(context, [GrammarDrafter(tokenizer)], context.clock)
     start = decoder.start
 
-    def rehearse(task):
-        models.append(reciting(vocabulary, task.prompt, vocabulary.encode(scripts[len(prompts)])))
-        prompts.append(vocabulary.spell(task.prompt).decode())
-        return start(task)
+    def rehearse(task, cancelled):
+        models.append(reciting(tokenizer, task.prompt, tokenizer.encode(scripts[len(prompts)])))
+        prompts.append(tokenizer.detokenize(task.prompt).decode())
+        return start(task, cancelled)
 
     decoder.start = rehearse
     job = planner.prepare(conversation(**{"temperature": 0, "max_tokens": 4000, **request}))
-    return Engine(planner, decoder).run(job), prompts
+    return LocalChat(planner, decoder).run(job), prompts
 
 
 def insist(planner, script, **request):

@@ -15,7 +15,8 @@ from typing import Any, Literal
 from benchmarks.speed.downloads import llama_server
 from benchmarks.speed.servers import started
 from edgeserve.hub import resolve
-from edgeserve.verify.case import Case, Json
+from edgeserve.json_values import Json
+from edgeserve.verify.case import Case
 from edgeserve.verify.journal import Journal
 from edgeserve.verify.remote import RemoteModel
 from edgeserve.verify.runner import ask

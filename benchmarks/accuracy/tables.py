@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from edgeserve.verify.comparison import pair_up, task_change, valid_turns_kept
-from edgeserve.verify.estimates import Estimate, share
-from edgeserve.verify.reports.wording import answer, counts, percent, points
+from edgeserve.verify.reports.report import answer, counts, percent, points
 from edgeserve.verify.result import Result
-from edgeserve.verify.scores import SHARES, score
+from edgeserve.verify.scores import SHARES, Interval, score, share
 from edgeserve.verify.verdict import Outcome, Verdict, judge
 
 Results = Mapping[str, Sequence[Result]]
@@ -97,20 +96,20 @@ def _kind(verdict: Verdict) -> str:
     return verdict.result.case.name.partition("/")[0]
 
 
-def _by_kind(shares: Mapping[str, Mapping[str, Estimate | None]]) -> str:
+def _by_kind(shares: Mapping[str, Mapping[str, Interval | None]]) -> str:
     kinds = list(dict.fromkeys(kind for each in shares.values() for kind in each))
     rows = ([arm, *(_fraction(each.get(kind)) for kind in kinds)] for arm, each in shares.items())
     return _table(["Arm", *kinds], rows)
 
 
-def _share(estimate: Estimate | None) -> str:
+def _share(estimate: Interval | None) -> str:
     if estimate is None:
         return "-"
     interval = f"{estimate.low * 100:.0f}-{estimate.high * 100:.0f}"
     return f"{percent(estimate.value)} ({interval}) of {estimate.cases}"
 
 
-def _fraction(estimate: Estimate | None) -> str:
+def _fraction(estimate: Interval | None) -> str:
     return f"{round(estimate.value * estimate.cases)} of {estimate.cases}" if estimate else "-"
 
 

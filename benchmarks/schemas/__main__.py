@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.schemas import coverage, speed
 from benchmarks.schemas.compilers import BINDINGS, GUIDANCE, NAMES, OURS, Compilers
 from edgeserve.hub import resolve
-from edgeserve.runtime import Vocabulary
+from edgeserve.runtime import LlamaTokenizer
 from tests.grammar.corpora import maskbench, standard_suite, tool_schemas
 
 _TOOL_SOURCES = ("BFCL", "Glaive", "MCP")
@@ -26,7 +26,7 @@ def main() -> None:
     options = parser.parse_args()
     if not (options.shared / "corpora").is_dir():
         parser.error(f"there are no corpora in {options.shared}; name their parent folder with --shared")
-    compilers = Compilers(Vocabulary.load(resolve("smollm2:135m")))
+    compilers = Compilers(LlamaTokenizer.load(resolve("smollm2:135m")))
     if options.part != "coverage":
         _print_speed(compilers, options.shared, options.every)
     if options.part != "speed":

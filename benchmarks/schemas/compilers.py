@@ -10,7 +10,7 @@ import llguidance
 from llama_cpp.llama_grammar import json_schema_to_gbnf
 
 from edgeserve.grammar import compile_schema
-from edgeserve.runtime import Vocabulary
+from edgeserve.runtime import LlamaTokenizer
 
 OURS, BINDINGS, GUIDANCE, LENIENT = NAMES = (
     "edgeserve",
@@ -28,8 +28,8 @@ class Grammar(Protocol):
 
 
 class Gbnf:
-    def __init__(self, vocabulary: Vocabulary, text: str, has_warnings: bool) -> None:
-        self.start = vocabulary.matcher(text)
+    def __init__(self, tokenizer: LlamaTokenizer, text: str, has_warnings: bool) -> None:
+        self.start = tokenizer.matcher(text)
         self.has_warnings = has_warnings
 
     def takes(self, tokens: list[int]) -> bool:
@@ -58,9 +58,9 @@ class Guidance:
 
 
 class Compilers:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
-        self._tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(_Tokenizer(vocabulary)))
+    def __init__(self, tokenizer: LlamaTokenizer) -> None:
+        self.tokenizer = tokenizer
+        self._tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(_Tokenizer(tokenizer)))
         self.by_name: dict[str, Callable[[Any], Grammar]] = {
             OURS: self.ours,
             BINDINGS: self.bindings,
@@ -70,10 +70,10 @@ class Compilers:
 
     def ours(self, schema: Any) -> Gbnf:
         compiled = compile_schema(schema)
-        return Gbnf(self.vocabulary, compiled.gbnf, bool(compiled.unenforced))
+        return Gbnf(self.tokenizer, compiled.gbnf, bool(compiled.unenforced))
 
     def bindings(self, schema: Any) -> Gbnf:
-        return Gbnf(self.vocabulary, json_schema_to_gbnf(json.dumps(schema)), has_warnings=False)
+        return Gbnf(self.tokenizer, json_schema_to_gbnf(json.dumps(schema)), has_warnings=False)
 
     def guidance(self, schema: Any, lenient: bool = False) -> Guidance:
         return Guidance(self._tokenizer, schema, lenient)
@@ -82,11 +82,11 @@ class Compilers:
 class _Tokenizer:
     """The same vocabulary, in the form that llguidance asks for."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self.tokens = vocabulary.pieces
-        self.eos_token_id, self.bos_token_id = vocabulary.eos, vocabulary.bos
-        self.special_token_ids = sorted(vocabulary.control_tokens)
+    def __init__(self, tokenizer: LlamaTokenizer) -> None:
+        self._tokenizer = tokenizer
+        self.tokens = tokenizer.pieces
+        self.eos_token_id, self.bos_token_id = tokenizer.eos, tokenizer.bos
+        self.special_token_ids = sorted(tokenizer.control_tokens)
 
     def __call__(self, text: bytes) -> list[int]:
-        return self._vocabulary.encode(text.decode(errors="replace"))
+        return self._tokenizer.encode(text.decode(errors="replace"))

@@ -66,7 +66,7 @@ def _judge(compilers: Compilers, name: str, case: Case) -> str:
         return BROKEN if name == OURS and not isinstance(error, SchemaError) else REFUSED
 
     def takes(value: object) -> bool:
-        return grammar.takes(compilers.vocabulary.encode(as_text(value)))
+        return grammar.takes(compilers.tokenizer.encode(as_text(value)))
 
     if any(map(takes, case.invalid)):
         return REPORTED if grammar.has_warnings else SILENT

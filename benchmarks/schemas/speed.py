@@ -53,7 +53,7 @@ def token_times(compilers: Compilers, cases: Iterable[Case]) -> dict[str, list[f
     runs = list(_common_ground(compilers, cases))
     # A model's likely tokens are ones that occur in such text, and those are the costly ones to check.
     pool = np.concatenate([tokens for *_, tokens in runs])
-    everything = np.arange(compilers.vocabulary.size)
+    everything = np.arange(compilers.tokenizer.size)
     rng = np.random.default_rng(0)
     times: dict[str, list[float]] = {OURS: [], BINDINGS: [], GUIDANCE: []}
     for our_grammar, their_grammar, guidance, tokens in runs:
@@ -86,6 +86,6 @@ def _common_ground(
             )
         except Exception:  # the coverage table counts these
             continue
-        for tokens in (compilers.vocabulary.encode(as_text(value)) for value in case.valid):
+        for tokens in (compilers.tokenizer.encode(as_text(value)) for value in case.valid):
             if all(grammar.takes(tokens) for grammar in grammars):
                 yield *grammars, tokens

@@ -10,18 +10,18 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-import httpx
+import httpx2
 import psutil
 
 from benchmarks.soak.protocols import Json
 from benchmarks.soak.server import MODEL, started
-from edgeserve.api.body import MAX_TOOLS, parse_body
-from edgeserve.api.chat_request import ChatRequest
-from edgeserve.chat import Planner
-from edgeserve.chat.worker.messages import pack, unpack
-from edgeserve.chat.worker.worker import MAX_REQUESTS
+from edgeserve.chat.planner import Planner
 from edgeserve.hub import resolve
-from edgeserve.runtime import Vocabulary
+from edgeserve.runtime import LlamaTokenizer
+from edgeserve.scheduler.process import pack, unpack
+from edgeserve.scheduler.queue import MAX_REQUESTS
+from edgeserve.server.protocols.body import MAX_TOOLS, parse_body
+from edgeserve.server.protocols.chat_completions.request import ChatRequest
 
 _ROUTE = "/v1/chat/completions"
 _HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
@@ -63,12 +63,12 @@ _USUAL = {"200 tools": (_tools, 200), "A message of 1 MB": (_text, 1), "500 call
 
 def _cost(make: Callable[[int], Json], size: int) -> tuple[float, float]:
     """Processor seconds and megabytes from a body to a job that can start, with nothing compiled before."""
-    planner = Planner(Vocabulary.load(resolve(MODEL)), capacity=sys.maxsize)
+    planner = Planner(LlamaTokenizer.load(resolve(MODEL)), n_ctx=sys.maxsize)
     planner.prepare(ChatRequest.model_validate(_HELLO).conversation())
     body = json.dumps(make(size)).encode()
     before, began = _peak_megabytes(), _processor_seconds()
     job = planner.prepare(parse_body(body, ChatRequest).conversation())
-    unpack(pickle.loads(pickle.dumps(pack(job))), planner.vocabulary)
+    unpack(pickle.loads(pickle.dumps(pack(job))), planner.tokenizer)
     return _processor_seconds() - began, _peak_megabytes() - before
 
 
@@ -98,7 +98,7 @@ def _print_refusals() -> None:
     print("\n| Past a limit, during generation | Status | Time |\n|---|---|---|")
     endless = {**_HELLO, "grammar": 'root ::= x x x x\nx ::= "a"{2000}', "stream": True}
     with started("--speculate", "off") as server, server.client() as client, ExitStack() as streams:
-        crowd = httpx.Client(limits=httpx.Limits(max_connections=None), trust_env=False)
+        crowd = httpx2.Client(limits=httpx2.Limits(max_connections=None), trust_env=False)
         streams.enter_context(crowd.stream("POST", server.url + _ROUTE, json=endless))
         refuse("35 MB", json.dumps(_text(35)).encode())
         refuse("10 million values", b'{"a": [' + b"[]," * 10**7 + b"0]}")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 
 MODEL = "smollm2:135m"
@@ -21,8 +21,8 @@ class Server:
     process: psutil.Process
     log: Path
 
-    def client(self) -> httpx.Client:
-        return httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+    def client(self) -> httpx2.Client:
+        return httpx2.Client(base_url=self.url, timeout=300, trust_env=False)
 
     def processes(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)]

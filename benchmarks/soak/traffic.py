@@ -4,7 +4,7 @@ import json
 from enum import StrEnum
 from random import Random
 
-import httpx
+import httpx2
 import jsonschema
 
 from benchmarks.soak.protocols import PROTOCOLS, Calls, Json, Protocol
@@ -34,7 +34,7 @@ class Outcome(StrEnum):
     FAILED = "5xx, errors in a stream, and other wrong statuses"
 
 
-def send(client: httpx.Client, seed: int) -> Outcome:
+def send(client: httpx2.Client, seed: int) -> Outcome:
     random = Random(seed)
     protocol, streams = random.choice(PROTOCOLS), random.random() < 0.5
     words = random.choice(_WISHES).format(random.choice(_PLACES))
@@ -57,18 +57,18 @@ def _spoiled(request: Json, random: Random) -> bytes:
     return random.choice([*bodies, *(json.dumps(request | change).encode() for change in wrong)])
 
 
-def _abandon(client: httpx.Client, protocol: Protocol, request: Json, random: Random) -> Outcome:
+def _abandon(client: httpx2.Client, protocol: Protocol, request: Json, random: Random) -> Outcome:
     """Leave after some lines of a stream, or after some time: most often, that is in the queue."""
     lines, seconds = (random.randint(1, 12), 300) if request["stream"] else (1, random.uniform(0.01, 2))
     try:
         with client.stream("POST", protocol.route, json=request, timeout=seconds) as response:
             list(zip(range(lines), response.iter_lines(), strict=False))
-    except httpx.TimeoutException:
+    except httpx2.TimeoutException:
         return Outcome.CANCELLED
     return Outcome.CANCELLED if response.status_code == 200 else Outcome.FAILED
 
 
-def _judge(response: httpx.Response, protocol: Protocol, streams: bool) -> Outcome:
+def _judge(response: httpx2.Response, protocol: Protocol, streams: bool) -> Outcome:
     events = [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")]
     failed = any(event.get("error") or event.get("type") in ("error", "response.failed") for event in events)
     if response.status_code != 200 or failed:

@@ -8,12 +8,14 @@ from statistics import mean
 
 import numpy as np
 
-from edgeserve.chat import Engine, Planner
-from edgeserve.conversation import Conversation, Message, Tool
-from edgeserve.decode import Decoder, GrammarDrafter, LookupDrafter
-from edgeserve.decode.protocols import Logits
-from edgeserve.runtime import Vocabulary
-from tests.scripted import ScriptedContext
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
+from edgeserve.engine.interfaces import Logits
+from edgeserve.runtime import LlamaTokenizer
+from edgeserve.speculation.grammar import GrammarDrafter
+from edgeserve.speculation.lookup import LookupDrafter
+from edgeserve.types import Conversation, Message, Tool
+from tests.scripted import ScriptedContext, engine_for
 from tests.toys import write_toy
 
 PASS_SECONDS = 0.02
@@ -25,11 +27,11 @@ class _Writer(ScriptedContext):
 
     batch_size = 512
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        super().__init__(vocabulary, None, capacity=2**15)
+    def __init__(self, tokenizer: LlamaTokenizer) -> None:
+        super().__init__(tokenizer, None, n_ctx=2**15)
         self._random = np.random.default_rng(0)
-        words = [token for token, piece in enumerate(vocabulary.pieces[:20_000]) if piece[1:].isalpha()]
-        self._rows = self._random.normal(0, 2, (64, vocabulary.size)).astype(np.float32)
+        words = [token for token, piece in enumerate(tokenizer.pieces[:20_000]) if piece[1:].isalpha()]
+        self._rows = self._random.normal(0, 2, (64, tokenizer.size)).astype(np.float32)
         for row in self._rows:
             row[self._random.choice(words, 200, replace=False)] = 20 - 2 * np.log(np.arange(1, 201))
         self.gaps: dict[int, float] = {}  # by position
@@ -47,8 +49,8 @@ class _Writer(ScriptedContext):
 def seconds_a_pass(lengths: Sequence[int]) -> dict[int, float]:
     """The mean over the tokens just before each of `lengths`."""
     with tempfile.TemporaryDirectory() as folder:
-        vocabulary = Vocabulary.load(write_toy("kimi-k2", Path(folder, "kimi.gguf")))
-    writer, planner = _Writer(vocabulary), Planner(vocabulary, 2**15)
+        tokenizer = LlamaTokenizer.load(write_toy("kimi-k2", Path(folder, "kimi.gguf")))
+    writer, planner = _Writer(tokenizer), Planner(tokenizer, 2**15)
     text = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
     job = planner.prepare(
         Conversation(
@@ -59,10 +61,10 @@ def seconds_a_pass(lengths: Sequence[int]) -> dict[int, float]:
             max_tokens=max(lengths),
         )
     )
-    drafters = GrammarDrafter(vocabulary), LookupDrafter(vocabulary)
-    for _ in Engine(planner, Decoder(writer, drafters, writer.clock)).run(job):
+    drafters = GrammarDrafter(tokenizer), LookupDrafter(tokenizer)
+    for _ in LocalChat(planner, engine_for(writer, drafters, writer.clock)).run(job):
         pass
-    gaps = {at - len(job.task.prompt): gap for at, gap in writer.gaps.items()}
+    gaps = {at - len(job.turn.prompt): gap for at, gap in writer.gaps.items()}
     return {
         length: mean(gap for at, gap in gaps.items() if length - _WINDOW <= at < length) for length in lengths
     }

@@ -5,26 +5,29 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.speed.workloads import bfcl_cases
-from edgeserve.chat import Engine, Planner
-from edgeserve.conversation import Conversation, Message, Tool
-from edgeserve.decode import Decoder, GrammarDrafter, LookupDrafter, ModelDrafter
-from edgeserve.events import Finish
-from edgeserve.runtime import Context, Model
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
+from edgeserve.runtime import LlamaContext, Model
+from edgeserve.speculation.draft_model import ModelDrafter
+from edgeserve.speculation.grammar import GrammarDrafter
+from edgeserve.speculation.lookup import LookupDrafter
+from edgeserve.types import Conversation, Finish, Message, Tool
+from tests.scripted import engine_for
 
 _CONTEXT = 2048
 
 
 def flat_curve(model: Path, draft: Path, cases: int, temperatures: list[float]) -> dict[float, Counter[str]]:
     """Totals of tokens, passes, and tokens drafted and kept, on native calls at each temperature."""
-    target, small = Context(Model(model), _CONTEXT), Context(Model(draft), _CONTEXT)
-    vocabulary, ticks = target.vocabulary, count()
+    target, small = LlamaContext(Model(model), _CONTEXT), LlamaContext(Model(draft), _CONTEXT)
+    tokenizer, ticks = target.tokenizer, count()
     drafters = (
-        GrammarDrafter(vocabulary),
-        LookupDrafter(vocabulary),
-        ModelDrafter(small, vocabulary, lambda: 0),
+        GrammarDrafter(tokenizer),
+        LookupDrafter(tokenizer),
+        ModelDrafter(small, tokenizer, lambda: 0),
     )
-    planner = Planner(vocabulary, _CONTEXT)
-    engine = Engine(planner, Decoder(target, drafters, clock=lambda: next(ticks) / 1000))
+    planner = Planner(tokenizer, _CONTEXT)
+    engine = LocalChat(planner, engine_for(target, drafters, clock=lambda: next(ticks) / 1000))
     totals = {temperature: Counter[str]() for temperature in temperatures}
     for seed, (question, function) in enumerate(bfcl_cases(cases)):
         for temperature, total in totals.items():
@@ -37,5 +40,5 @@ def flat_curve(model: Path, draft: Path, cases: int, temperatures: list[float]) 
             usage = finish.usage
             total.update(tokens=usage.output_tokens, passes=usage.passes)
             total.update({f"{name} drafted": n for name, n in usage.drafted.items()})
-            total.update({f"{name} kept": n for name, n in usage.kept.items()})
+            total.update({f"{name} kept": n for name, n in usage.accepted.items()})
     return totals

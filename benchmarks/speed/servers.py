@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 import psutil
 
 OURS = "edgeserve"
@@ -44,7 +44,7 @@ class Contestants:
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[bytes], client: httpx.Client) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], client: httpx2.Client) -> None:
         self._process, self._client = process, client
         self.base_url = str(client.base_url.join("/v1"))
 
@@ -81,7 +81,7 @@ def started(command: list[Any], cache_folder: Path | None = None) -> Iterator[Se
         arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
         with (
             subprocess.Popen(arguments, stdout=log, stderr=log, env=environment, process_group=0) as process,
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
+            httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
         ):
             try:
                 while not _is_healthy(client):
@@ -104,8 +104,8 @@ def cpu_features(peer: Path) -> str:
     return re.findall(r"system_info: .*?\| (.*)", log.stdout + log.stderr)[0].strip()
 
 
-def _is_healthy(client: httpx.Client) -> bool:
+def _is_healthy(client: httpx2.Client) -> bool:
     try:
         return client.get("/health").status_code == 200
-    except httpx.TransportError:
+    except httpx2.TransportError:
         return False

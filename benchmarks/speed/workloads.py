@@ -5,7 +5,7 @@ import zipfile
 from typing import Any
 
 from benchmarks.speed.downloads import package_file
-from edgeserve.cli.bench_jobs import EDITS, PROSE, edit_prompt
+from edgeserve.cli.bench import EDITS, PROSE, edit_prompt
 from edgeserve.verify.bfcl import json_schema
 
 Request = dict[str, Any]

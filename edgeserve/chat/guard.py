@@ -1,6 +1,6 @@
 """Keeps a client's text plain, so that it cannot become a control token or steer a template.
 
-A guard character goes into every marker that the text holds. Templates pass it along, and the
+A guard character goes into every special token that the text holds. Templates pass it along, and the
 tokenizer starts afresh at it. It is a lone surrogate, which mended text cannot hold.
 """
 
@@ -10,47 +10,47 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 
-from edgeserve.conversation import Call, Conversation, Message, Tool
+from edgeserve.engine.interfaces import Tokenizer
 from edgeserve.json_values import map_strings, mend
-from edgeserve.runtime import Vocabulary
+from edgeserve.types import Call, Conversation, Message, Tool
 
 _GUARD = "\udfff"
 
 
 class Guard:
-    def __init__(self, vocabulary: Vocabulary, trusted_texts: Iterable[str]) -> None:
-        """Guard control tokens, and whichever other added tokens `trusted_texts` use as markers."""
-        self._vocabulary = vocabulary
+    def __init__(self, tokenizer: Tokenizer, trusted_texts: Iterable[str]) -> None:
+        """Guard control tokens, and whichever other added tokens `trusted_texts` use as special tokens."""
+        self._tokenizer = tokenizer
         trusted = "\n".join(trusted_texts)
-        markers = sorted(
+        special_tokens = sorted(
             text
-            for text, token in vocabulary.markers.items()
-            if len(text.strip()) > 1 and (token in vocabulary.control_tokens or text in trusted)
+            for text, token in tokenizer.special_tokens.items()
+            if len(text.strip()) > 1 and (token in tokenizer.control_tokens or text in trusted)
         )
         first_characters = (
-            f"{re.escape(first)}(?={'|'.join(re.escape(marker[1:]) for marker in group)})"
-            for first, group in groupby(markers, key=lambda marker: marker[0])
+            f"{re.escape(first)}(?={'|'.join(re.escape(special[1:]) for special in group)})"
+            for first, group in groupby(special_tokens, key=lambda special: special[0])
         )
-        self._marker_start = re.compile("|".join(first_characters) or "(?!)")
+        self._special_start = re.compile("|".join(first_characters) or "(?!)")
 
     def conversation(self, conversation: Conversation) -> Conversation:
         return replace(
             conversation,
             messages=tuple(map(self._message, conversation.messages)),
             tools=tuple(map(self._tool, conversation.tools)),
-            answer_schema=map_strings(conversation.answer_schema, self._text),
+            output_schema=map_strings(conversation.output_schema, self._text),
             template_arguments=map_strings(dict(conversation.template_arguments), self._text),
         )
 
     def encode(self, prompt: str) -> list[int]:
-        return self._vocabulary.encode_parts([mend(part) for part in prompt.split(_GUARD)])
+        return self._tokenizer.encode_parts([mend(part) for part in prompt.split(_GUARD)])
 
-    def encode_raw(self, text: str, with_markers: bool) -> list[int]:
-        """Text that no template handles. `with_markers` lets it spell marker tokens."""
-        return self.encode(mend(text) if with_markers else self._text(text))
+    def encode_raw(self, text: str, parse_special: bool) -> list[int]:
+        """Text that no template handles. `parse_special` lets it spell special tokens."""
+        return self.encode(mend(text) if parse_special else self._text(text))
 
     def _text(self, text: str) -> str:
-        return self._marker_start.sub(rf"\g<0>{_GUARD}", mend(text))
+        return self._special_start.sub(rf"\g<0>{_GUARD}", mend(text))
 
     def _message(self, message: Message) -> Message:
         calls = tuple(map(self._call, message.calls))
@@ -62,7 +62,7 @@ class Guard:
         arguments = self._text(call.arguments)
         if (parsed := call.parsed()) is not None:
             guarded = map_strings(parsed, self._text)
-            # Keep the client's spelling, unless it hides a marker in escapes or a guard broke its syntax.
+            # Keep the client's text, unless escapes hide a special token or a guard broke its syntax.
             if replace(call, arguments=arguments).parsed() != guarded:
                 arguments = json.dumps(guarded, ensure_ascii=False)
         return Call(call.id, self._text(call.name), arguments)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 
-from edgeserve.conversation import Message
 from edgeserve.dialects.shape import Block, first_literal
+from edgeserve.types import Message
 
 _NO_RESULT = Message("tool", "(no result)")
 

@@ -9,9 +9,8 @@ import re
 from collections import Counter, deque
 from dataclasses import dataclass, replace
 
-from edgeserve.conversation import Call
 from edgeserve.errors import InvalidOutputError
-from edgeserve.events import Arguments, CallStart, Event, Reasoning, Text
+from edgeserve.types import Arguments, Call, CallStart, Event, Reasoning, Text
 
 _STREAMS_FROM = 128  # characters
 #: Fewer equal calls in a row may be meant, as for rolls of a die.

@@ -5,13 +5,40 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from typing import Any, NoReturn
 
 from edgeserve.chat.scanner import END, Scanner, Span, Waiting
-from edgeserve.chat.untyped import may_start_json, read_untyped
-from edgeserve.dialects import Markers, Plan, Start
+from edgeserve.dialects import Constraints, SpecialTokens, Start
 from edgeserve.dialects.shape import Parameters, Shape
 from edgeserve.grammar import CompiledSchema
-from edgeserve.json_values import to_json
+from edgeserve.json_values import PYTHON_SPELLINGS, to_json
+
+_FIRST_CHARACTERS = {"number": "-0123456789", "boolean": "tfTF", "null": "nN", "object": "{", "array": "["}
+
+
+def may_start_json(character: str, key: str, schema: CompiledSchema | None) -> bool:
+    """False if the value is surely a string, and so can stream."""
+    kinds = (schema.types_of(key) if schema else None) or _FIRST_CHARACTERS
+    return any(character in _FIRST_CHARACTERS.get(kind, "") for kind in kinds)
+
+
+def read_untyped(text: str, key: str, schema: CompiledSchema | None) -> str:
+    """`text` as JSON: as it stands if it is JSON, unless the schema takes it only as a string."""
+
+    def passes(value: Any) -> bool:
+        return not schema or all(found.path[:1] != (key,) for found in schema.violations({key: value}))
+
+    as_json = PYTHON_SPELLINGS.get(text, text)
+    try:
+        value = json.loads(as_json, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return to_json(text)
+    only_as_string = text != text.strip() or (not passes(value) and passes(text))
+    return to_json(text) if only_as_string else as_json
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
 
 
 class Kind(Enum):
@@ -43,13 +70,12 @@ class Bookmark:
 
 
 class TurnParser:
-    def __init__(self, shape: Shape, markers: Markers, plan: Plan) -> None:
-        self._shape, self._markers, self._plan = shape, markers, plan
-        self._scanner = Scanner(markers)
+    def __init__(self, shape: Shape, special_tokens: SpecialTokens, constraints: Constraints) -> None:
+        self._shape, self._special_tokens, self._constraints = shape, special_tokens, constraints
+        self._scanner = Scanner(special_tokens)
         self._pieces: list[Piece] = []
         self._reading: Kind | None = None  # the free text that we are in
         self._call_start: int | None = None
-        self.in_call = False  # from the end of its head to the end of its arguments
         self.opens_calls = False  # whether the last text fed began the calls
         self.bookmark = Bookmark(0, None, self._turn)
         self._steps = self._turn()
@@ -63,7 +89,7 @@ class TurnParser:
     def call_start(self) -> int | None:
         """Where the markup of the current or next call begins. None in reasoning and text."""
         unread = self._scanner.unread
-        in_trigger = self._reading is Kind.TEXT and self._markers.restore(unread) != unread
+        in_trigger = self._reading is Kind.TEXT and self._special_tokens.restore(unread) != unread
         return self.offset if in_trigger else self._call_start
 
     @property
@@ -71,7 +97,7 @@ class TurnParser:
         return self._reading is Kind.REASONING
 
     @property
-    def within_marker(self) -> bool:
+    def within_markup(self) -> bool:
         return bool(self._scanner.unread.strip())
 
     def feed(self, text: str) -> list[Piece]:
@@ -88,7 +114,7 @@ class TurnParser:
     def restart(self, bookmark: Bookmark, text: str) -> list[Piece]:
         """Go back to `bookmark`. `text` is all the input that stays."""
         self._scanner.offset, self._scanner.unread = bookmark.offset, ""
-        self._reading, self._call_start, self.in_call = None, bookmark.call_start, False
+        self._reading, self._call_start = None, bookmark.call_start
         self.bookmark, self._steps = bookmark, bookmark.steps()
         return self.feed(text[bookmark.offset :])
 
@@ -99,23 +125,23 @@ class TurnParser:
         return self.feed("")
 
     def flush(self) -> list[Piece]:
-        """Give up waiting for what may have been the start of a marker."""
+        """Give up waiting for what may have been the start of markup."""
         if self._reading and self._scanner.unread:
             self._emit(self._reading, self._scanner.cut(len(self._scanner.unread)))
         return self.feed("")
 
     def cut_short(self) -> list[Piece]:
-        """The turn was cut. What was held back is text if it is too short to be recognisably a marker."""
-        if self._reading and len(self._scanner.unread.strip()) <= 1 and not self._plan.must_call:
+        """The turn was cut. What was held back is text if it is too short to be recognisable markup."""
+        if self._reading and len(self._scanner.unread.strip()) <= 1 and not self._constraints.must_call:
             span = self._scanner.cut(len(self._scanner.unread))
-            if span.text and span.text == self._markers.restore(span.text):
+            if span.text and span.text == self._special_tokens.restore(span.text):
                 return [Piece(self._reading, span.text, span.start, span.end)]
         return []
 
     def _turn(self) -> Waiting[None]:
-        shape, plan, scanner = self._shape, self._plan, self._scanner
-        reasons = plan.start is Start.IN_REASONING
-        if shape.reasoning and plan.start is Start.BEFORE_REASONING:
+        shape, constraints, scanner = self._shape, self._constraints, self._scanner
+        reasons = constraints.start is Start.IN_REASONING
+        if shape.reasoning and constraints.start is Start.BEFORE_REASONING:
             reasons = bool((yield from scanner.take(shape.reasoning.open)))
         if shape.reasoning and reasons:
             yield from self._free_text(Kind.REASONING, shape.reasoning.close)
@@ -130,16 +156,18 @@ class TurnParser:
 
     def _answer(self, reasoning_closer: str) -> Waiting[None]:
         yield from self._scanner.take(reasoning_closer)
-        if self._plan.start is not Start.IN_TEXT:
+        if self._constraints.start is not Start.IN_TEXT:
             yield from self._scanner.take(self._shape.text.open)
-        if self._plan.answer:
+        if self._constraints.output_schema:
             yield from self._calls()
         yield from self._rest()
 
     def _rest(self) -> Waiting[None]:
-        shape, plan, scanner = self._shape, self._plan, self._scanner
+        shape, constraints, scanner = self._shape, self._constraints, self._scanner
         # A JSON answer has no calls after it, and may quote their markup in a string.
-        calls = shape.calls.open + shape.calls.head if plan.tools and not plan.answer else ""
+        calls = (
+            shape.calls.open + shape.calls.head if constraints.tools and not constraints.output_schema else ""
+        )
         while (yield from scanner.peek()) != END:
             before = scanner.offset
             yield from self._free_text(Kind.TEXT, shape.text.close or calls)
@@ -156,7 +184,7 @@ class TurnParser:
 
     def _calls(self) -> Waiting[None]:
         calls, take = self._shape.calls, self._scanner.take
-        if not self._plan.tools:
+        if not self._constraints.tools:
             return
         self._call_start, self.opens_calls = self.offset, True
         if not (calls.may_be_empty and (yield from take(calls.open + calls.close))):
@@ -168,15 +196,14 @@ class TurnParser:
         while head:
             self._mark_call(head)
             self._insert(Kind.CALL, head["name"])
-            self.in_call = True
             if calls.parameters:
-                yield from self._members(calls.parameters, self._plan.tools.get(head["name"]))
+                yield from self._members(calls.parameters, self._constraints.tools.get(head["name"]))
                 yield from take(calls.tail)
                 self._insert(Kind.ARGUMENTS, "}")
             else:
                 yield from self._scanner.json(partial(self._emit, Kind.ARGUMENTS))
             self._insert(Kind.CALL_END)
-            self._call_start, self.in_call = self.offset, False
+            self._call_start = self.offset
             yield from take("" if calls.parameters else calls.tail)
             head = yield from take(calls.separator + calls.head)
             if not (head or (calls.may_dangle and (yield from take(calls.separator + calls.close)))):
@@ -224,16 +251,16 @@ class TurnParser:
 
         yield from self._scanner.until(closer, keep)
         yield from self._scanner.take(closer)
-        text = self._markers.restore("".join(texts))
+        text = self._special_tokens.restore("".join(texts))
         self._pieces.append(Piece(Kind.RAW_STRING, text, start, self.offset))
         return text
 
     def _emit(self, kind: Kind, span: Span) -> None:
-        self._pieces.append(Piece(kind, self._markers.restore(span.text), span.start, span.end))
+        self._pieces.append(Piece(kind, self._special_tokens.restore(span.text), span.start, span.end))
 
     def _emit_escaped(self, span: Span) -> None:
         for at, character in enumerate(span.text, span.start):
-            escaped = json.dumps(self._markers.restore(character), ensure_ascii=False)[1:-1]
+            escaped = json.dumps(self._special_tokens.restore(character), ensure_ascii=False)[1:-1]
             self._pieces.append(Piece(Kind.ARGUMENTS, escaped, at, at + 1))
 
     def _insert(self, kind: Kind, text: str = "") -> None:

@@ -1,47 +1,133 @@
 """Everything that can be settled before the model runs, so that a bad request never waits in the queue."""
 
+import logging
+import re
 import secrets
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from edgeserve.chat.offer import plan_turn
-from edgeserve.chat.only_calls import must_use_words, words_gbnf
-from edgeserve.chat.outbox import Sent
 from edgeserve.chat.prompt import Prompt, Prompter, TooLongError, check_tokens
-from edgeserve.conversation import Conversation, Strictness
-from edgeserve.decode import Outline, Sampling, Task
-from edgeserve.dialects import Dialect, Markers, Plan, Start, turn_gbnf
+from edgeserve.chat.transcript import TurnRequest
+from edgeserve.dialects import Constraints, Dialect, SpecialTokens, Start, arguments_schema, turn_gbnf
 from edgeserve.dialects.shape import Calls, Shape
+from edgeserve.engine.interfaces import Tokenizer
+from edgeserve.engine.request import GrammarHints
+from edgeserve.engine.sampler import SamplingParams
 from edgeserve.errors import ContextOverflowError, RequestError
-from edgeserve.grammar import GbnfError, check_gbnf
-from edgeserve.runtime import Vocabulary
+from edgeserve.grammar import (
+    CompiledSchema,
+    GbnfError,
+    Ignored,
+    LenientSchema,
+    SchemaError,
+    check_gbnf,
+    compile_output,
+)
+from edgeserve.printable import printable
+from edgeserve.types import Conversation, Strictness, Tool
 
+_log = logging.getLogger(__name__)
+
+# Every call format can spell such a name as it is.
+_TOOL_NAME = re.compile(r'(?! )[^\x00-\x1f"\\<>&]{1,256}(?<! )')
+_NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
+_LONGEST_WARNING = 2_000
 #: Reasoning tokens for each effort, where a family has no way to be told.
 _EFFORT_BUDGETS = {"minimal": 256, "low": 1024, "medium": 4096}
 _MOST_COUNTED = 2**18  # tokens
-#: What follows a raw prompt is all text, markers included.
+#: What follows a raw prompt is all text, special tokens included.
 _NO_MARKUP = Shape(Calls(head="", tail=""))
 
 
-@dataclass(frozen=True)
-class Job:
-    conversation: Conversation
-    shape: Shape
-    markers: Markers
-    plan: Plan
-    task: Task
-    gbnf: str | None  # what the task's matcher was made from
-    reasoning_budget: int | None = None
-    #: Whether the turn's own grammar runs. With none, or the client's, the output stands as written.
-    recovers: bool = False
-    is_retry: bool = False
-    sent: Sent = field(default_factory=Sent)  # by the attempts before this one
+def constraints_for(
+    conversation: Conversation,
+    strictness: Strictness,
+    shape: Shape,
+    special_tokens: SpecialTokens,
+    start: Start,
+) -> Constraints:
+    _check_choice(conversation)
+    offered = {
+        index: tool
+        for index, tool in enumerate(conversation.tools)
+        if conversation.tool_choice != "none" and conversation.only_tool in (None, tool.name)
+    }
+    return Constraints(
+        start,
+        tools={tool.name: _arguments(tool, index, shape, special_tokens) for index, tool in offered.items()},
+        loose=frozenset(
+            tool.name
+            for tool in offered.values()
+            if strictness is not Strictness.PARAMETER and not tool.strict
+        ),
+        must_call=conversation.tool_choice == "required",
+        parallel=conversation.parallel_calls and conversation.only_tool is None,
+        declared=frozenset(tool.name for tool in conversation.tools),
+        output_schema=_output_schema(conversation),
+    )
 
-    @cached_property
-    def call_tokens(self) -> frozenset[int]:
-        """The special tokens of the markup after the reasoning."""
-        after_reasoning = replace(self.shape, reasoning=None)
-        return frozenset(self.markers.tokens_in(" ".join(after_reasoning.literals())))
+
+def _check_choice(conversation: Conversation) -> None:
+    names: set[str] = set()
+    for index, tool in enumerate(conversation.tools):
+        if tool.name in names:
+            raise RequestError(f"Two tools are named {tool.name!r}. Rename one.", f"tools[{index}]")
+        if not _TOOL_NAME.fullmatch(tool.name):
+            raise RequestError(
+                f"The tool name {tool.name[:80]!r} cannot be written in a call. Use 1 to 256 characters, "
+                'without " \\ < > &, control characters or spaces at its ends.',
+                f"tools[{index}]",
+            )
+        names.add(tool.name)
+    if conversation.only_tool is not None and conversation.only_tool not in names:
+        raise RequestError(
+            f"tool_choice names {conversation.only_tool!r}, which is not in tools. Declare it.",
+            "tool_choice",
+        )
+    if conversation.tool_choice == "required" and not names:
+        raise RequestError("tool_choice is 'required', but there are no tools. Declare one.", "tool_choice")
+    may_call = names and conversation.tool_choice != "none"
+    if conversation.output_grammar is not None and (may_call or conversation.output_schema is not None):
+        raise RequestError(
+            "grammar cannot be combined with tools or response_format. Send one of them.", "grammar"
+        )
+
+
+def _arguments(tool: Tool, index: int, shape: Shape, special_tokens: SpecialTokens) -> CompiledSchema:
+    schema = tool.narrowed or (_NO_ARGUMENTS if tool.parameters is None else tool.parameters)
+    try:
+        compiled = arguments_schema(schema if tool.strict else LenientSchema(schema), shape, special_tokens)
+    except SchemaError as error:
+        message = f"The {'strict ' * tool.strict}tool {tool.name!r} has an unusable schema: {error}"
+        raise RequestError(message, f"tools[{index}]") from error
+    if compiled.ignored:
+        _warn_once(tool.name, compiled.ignored)
+    return compiled
+
+
+@lru_cache(maxsize=4096)  # a client sends its tools again with every turn
+def _warn_once(name: str, ignored: tuple[Ignored, ...]) -> None:
+    flaws = printable("; ".join(f"#{flaw.pointer}: {flaw.reason}" for flaw in ignored)[:_LONGEST_WARNING])
+    _log.warning(
+        "Tool %r has a flawed schema. These keywords are ignored, and the rest is enforced: %s", name, flaws
+    )
+
+
+def _output_schema(conversation: Conversation) -> CompiledSchema | None:
+    if conversation.output_schema is None:
+        return None
+    try:
+        return compile_output(conversation.output_schema)
+    except SchemaError as error:
+        raise RequestError(
+            f"The schema for structured output is unusable: {error}", "response_format"
+        ) from error
+
+
+@dataclass(frozen=True)
+class PreparedRequest:
+    conversation: Conversation
+    turn: TurnRequest  # all that the engine's process needs
 
 
 class Planner:
@@ -49,81 +135,81 @@ class Planner:
 
     def __init__(
         self,
-        vocabulary: Vocabulary,
-        capacity: int,
+        tokenizer: Tokenizer,
+        n_ctx: int,
         strictness: Strictness = Strictness.PARAMETER,
         dialect: Dialect | None = None,
         template: str | None = None,
     ) -> None:
-        self.vocabulary = vocabulary
-        self.prompter = Prompter(vocabulary, dialect, template)
+        self.tokenizer = tokenizer
+        self.prompter = Prompter(tokenizer, dialect, template)
         self.dialect = self.prompter.dialect
         self.shape = self.dialect.shape
-        self.capacity, self._strictness = capacity, strictness
-        self._end_tokens = vocabulary.end_tokens
-        end_marker = vocabulary.markers.get(self.dialect.end_marker)
-        if end_marker is not None and end_marker not in self._end_tokens:
-            self._end_tokens |= {end_marker}
-            self.shape = replace(self.shape, end=self.dialect.end_marker)
-        self.markers = Markers(self.shape, vocabulary.markers)
+        self.n_ctx, self._strictness = n_ctx, strictness
+        self._end_tokens = tokenizer.end_tokens
+        end_token = tokenizer.special_tokens.get(self.dialect.end_token)
+        if end_token is not None and end_token not in self._end_tokens:
+            self._end_tokens |= {end_token}
+            self.shape = replace(self.shape, end=self.dialect.end_token)
+        self.special_tokens = SpecialTokens(self.shape, tokenizer.special_tokens)
 
-    def prepare(self, conversation: Conversation) -> Job:
-        prompt = self._prompt(conversation, self.capacity)
-        if len(prompt.tokens) >= self.capacity:
-            raise overflow(len(prompt.tokens), self.capacity, _prompt_param(conversation))
-        room = self.capacity - len(prompt.tokens)
-        limit = min(conversation.max_tokens or room, room)
-        sampling = self._sampling(conversation, prompt.start)
-        task = Task(prompt.tokens, limit, sampling, self._end_tokens, cache_prompt=conversation.cache_prompt)
-        if conversation.raw_prompt is None:
-            return self._turn(conversation, prompt.start, task)
-        if (gbnf := conversation.answer_grammar) is not None:
-            task = replace(task, matcher=self.vocabulary.matcher(_vetted(gbnf)))
-        return Job(conversation, _NO_MARKUP, Markers(_NO_MARKUP, {}), Plan(prompt.start), task, gbnf)
+    def prepare(self, conversation: Conversation) -> PreparedRequest:
+        prompt = self._prompt(conversation, self.n_ctx)
+        if len(prompt.tokens) >= self.n_ctx:
+            raise overflow(len(prompt.tokens), self.n_ctx, _prompt_param(conversation))
+        room = self.n_ctx - len(prompt.tokens)
+        turn = TurnRequest(
+            prompt.tokens,
+            min(conversation.max_tokens or room, room),
+            self._sampling(conversation, prompt.start),
+            self._end_tokens,
+            None if conversation.output_grammar is None else _vetted(conversation.output_grammar),
+            cache_prompt=conversation.cache_prompt,
+            shape=_NO_MARKUP,
+            special_tokens=SpecialTokens(_NO_MARKUP, {}),
+            constraints=Constraints(prompt.start),
+            stop=conversation.stop,
+            stream=conversation.stream,
+            top_logprobs=conversation.top_logprobs,
+            shows_tokens=conversation.shows_tokens,
+        )
+        is_raw = conversation.raw_prompt is not None
+        return PreparedRequest(conversation, turn if is_raw else self._constrained(turn, conversation))
 
     def count_tokens(self, conversation: Conversation) -> int:
         """The length of its prompt, even if that does not fit, up to a limit."""
-        return len(self._prompt(conversation, max(2 * self.capacity, _MOST_COUNTED)).tokens)
+        return len(self._prompt(conversation, max(2 * self.n_ctx, _MOST_COUNTED)).tokens)
 
-    def _turn(self, conversation: Conversation, start: Start, task: Task) -> Job:
-        """`task`, held to the shape of the assistant's turn."""
+    def _constrained(self, turn: TurnRequest, conversation: Conversation) -> TurnRequest:
+        """`turn`, held to the shape of the assistant's turn."""
         strictness = conversation.strictness or self._strictness
-        plan = plan_turn(conversation, strictness, self.shape, self.markers, start)
-        plan = replace(plan, declared=frozenset(tool.name for tool in conversation.tools))
-        words_only = self.dialect.only_calls and must_use_words(conversation, strictness)
-        if words_only:
-            plan = replace(plan, tools={}, loose=frozenset())
-        if conversation.answer_grammar is not None:
-            gbnf = _vetted(conversation.answer_grammar)
-        elif words_only and not plan.answer:
-            gbnf = words_gbnf(self.shape.calls.trigger)
-        else:
-            gbnf = turn_gbnf(self.shape, self.markers, plan)
-        all_loose = plan.tools and plan.loose == plan.tools.keys()
-        unconstrained = strictness is Strictness.OFF and all_loose and not (plan.must_call or plan.answer)
-
-        markers = [token for token in self.markers.symbols if f"<[{token}]>" in gbnf]
-        task = replace(
-            task,
-            sampling=self._without_stray_markers(task.sampling, usable=markers),
-            matcher=None if unconstrained else self.vocabulary.matcher(gbnf),
-            outline=self._outline(plan, markers),
+        start, shape = turn.constraints.start, self.shape
+        constraints = constraints_for(conversation, strictness, shape, self.special_tokens, start)
+        gbnf = turn.gbnf
+        if words := self.dialect.words_only(conversation, strictness):
+            constraints = replace(constraints, tools={}, loose=frozenset())
+            gbnf = gbnf or (None if constraints.output_schema else words)
+        all_loose = constraints.tools and constraints.loose == constraints.tools.keys()
+        is_off = strictness is Strictness.OFF and all_loose and not constraints.is_forced
+        if recovers := gbnf is None and not is_off:
+            gbnf = turn_gbnf(shape, self.special_tokens, constraints)
+        named = tuple(
+            token for token in self.special_tokens.symbols if gbnf is None or f"<[{token}]>" in gbnf
         )
+
         thinking = conversation.thinking
         implied = None if self.dialect.states_effort else _EFFORT_BUDGETS.get(thinking.effort or "")
-        budget = implied if thinking.budget is None else thinking.budget
-        recovers = (
-            not unconstrained and conversation.answer_grammar is None and not (words_only and not plan.answer)
-        )
-        return Job(
-            conversation,
-            self.shape,
-            self.markers,
-            plan,
-            task,
-            None if unconstrained else gbnf,
-            budget,
-            recovers,
+        return replace(
+            turn,
+            sampling=self._suppressing(turn.sampling, named),
+            gbnf=gbnf,
+            hints=self._hints(constraints, named),
+            shape=shape,
+            special_tokens=self.special_tokens,
+            constraints=constraints,
+            names_tool=conversation.only_tool is not None,
+            reasoning_budget=implied if thinking.budget is None else thinking.budget,
+            recovers=recovers,
         )
 
     def _prompt(self, conversation: Conversation, most_tokens: int) -> Prompt:
@@ -131,35 +217,39 @@ class Planner:
             return self.prompter.prompt(conversation, most_tokens)
         except TooLongError as error:
             raise overflow(
-                error.fewest_tokens, self.capacity, _prompt_param(conversation), "at least "
+                error.fewest_tokens, self.n_ctx, _prompt_param(conversation), "at least "
             ) from None
 
-    def _sampling(self, conversation: Conversation, start: Start) -> Sampling:
+    def _sampling(self, conversation: Conversation, start: Start) -> SamplingParams:
         reasons = start in (Start.BEFORE_REASONING, Start.IN_REASONING)
         defaults = {**self.dialect.sampling, **(self.dialect.reasoning_sampling if reasons else {})}
-        sampling = Sampling(**{"seed": secrets.randbits(63), **defaults, **conversation.sampling})
-        check_tokens(sampling.logit_bias, self.vocabulary, "logit_bias")
+        sampling = SamplingParams(**{"seed": secrets.randbits(63), **defaults, **conversation.sampling})
+        check_tokens(sampling.logit_bias, self.tokenizer, "logit_bias")
         return replace(sampling, seed=sampling.seed + conversation.choice_index)
 
-    def _without_stray_markers(self, sampling: Sampling, usable: list[int]) -> Sampling:
-        """To the grammar, a marker that it does not name is just text: it would leak into the answer."""
-        markers = {*self.vocabulary.control_tokens, *self.markers.symbols}
-        stray = markers.difference(self._end_tokens, usable)
-        closers = self.markers.tokens_in(self.shape.text.close)[:1]  # for K3, the first step towards the end
-        return replace(sampling, suppressed=frozenset(stray), closers=frozenset(closers))
+    def _suppressing(self, sampling: SamplingParams, named: tuple[int, ...]) -> SamplingParams:
+        """A special token that the grammar does not name is text to it, and would leak into the answer."""
+        stray = self.tokenizer.control_tokens.union(self.special_tokens.symbols).difference(
+            self._end_tokens, named
+        )
+        closers = self.special_tokens.tokens_in(self.shape.text.close)
+        return replace(sampling, suppressed=stray, closers=frozenset(closers[:1]))
 
-    def _outline(self, plan: Plan, markers: list[int]) -> Outline:
-        names = [name for tool, schema in plan.tools.items() for name in (tool, *schema.keys)]
-        names += plan.answer.keys if plan.answer else ()
-        trigger = self.shape.calls.trigger
-        return Outline(names, markers, trigger if plan.tools and not self.markers.tokens_in(trigger) else "")
+    def _hints(self, constraints: Constraints, named: tuple[int, ...]) -> GrammarHints:
+        names = [name for tool, schema in constraints.tools.items() for name in (tool, *schema.keys)]
+        names += constraints.output_schema.keys if constraints.output_schema else ()
+        calls = self.shape.calls
+        opener = (
+            calls.trigger if constraints.tools and not self.special_tokens.tokens_in(calls.trigger) else ""
+        )
+        return GrammarHints(tuple(names), named, opener, *calls.around_names, calls.before_raw_string)
 
 
-def overflow(prompt_tokens: int, capacity: int, param: str = "messages", qualifier: str = "") -> RequestError:
+def overflow(prompt_tokens: int, n_ctx: int, param: str = "messages", qualifier: str = "") -> RequestError:
     """Clients recognise an overflow by these phrases, and then compact their history."""
     return ContextOverflowError(
-        f"The prompt is too long: {qualifier}{prompt_tokens} tokens > {capacity - 1} maximum. "
-        f"This model's maximum context length is {capacity} tokens, and the prompt exceeds the "
+        f"The prompt is too long: {qualifier}{prompt_tokens} tokens > {n_ctx - 1} maximum. "
+        f"This model's maximum context length is {n_ctx} tokens, and the prompt exceeds the "
         "context window. Shorten it, or start the server with a larger --ctx.",
         param,
     )

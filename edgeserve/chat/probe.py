@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from edgeserve.chat.parser import Kind, TurnParser
-from edgeserve.conversation import Call, Conversation, Message, Tool
-from edgeserve.dialects import Dialect, Markers, Plan, Start, Template, arguments_schema, plain
+from edgeserve.dialects import Constraints, Dialect, SpecialTokens, Start, Template, arguments_schema, plain
 from edgeserve.dialects.rendering import alternating, late_system_as_user, with_user_text
 from edgeserve.dialects.shape import Calls, Shape
 from edgeserve.dialects.template import TemplateError
 from edgeserve.dialects.wording import describe_answer
 from edgeserve.errors import RequestError
+from edgeserve.types import Call, Conversation, Message, Tool
 
 _log = logging.getLogger(__name__)
 
@@ -114,14 +114,14 @@ def _with_late_tools(dialect: Dialect, template: Template) -> Dialect:
 
 
 def _with_schema(dialect: Dialect, template: Template) -> Dialect:
-    """The grammar holds an answer to its schema, but cannot tell the model what the fields mean."""
+    """The grammar enforces an answer to its schema, but cannot tell the model what the fields mean."""
 
     def described(conversation: Conversation) -> Sequence[Message]:
-        if conversation.answer_schema is None:
+        if conversation.output_schema is None:
             return conversation.messages
-        return with_user_text(conversation.messages, describe_answer(conversation.answer_schema))
+        return with_user_text(conversation.messages, describe_answer(conversation.output_schema))
 
-    prompt = _prompt(dialect, template, Conversation((_QUESTION,), answer_schema=_PARAMETERS))
+    prompt = _prompt(dialect, template, Conversation((_QUESTION,), output_schema=_PARAMETERS))
     return dialect if "How far ahead." in prompt else _rewriting(dialect, described)
 
 
@@ -146,9 +146,11 @@ def _lost(prompt: str) -> list[str]:
 def _reads_back(calls: Calls, prompt: str) -> bool:
     """Whether the probe's first turn, as the prompt has it, parses into the calls that it was made from."""
     shape = Shape(calls)
-    markers = Markers(shape, {})
-    plan = Plan(Start.IN_TEXT, {_TOOL.name: arguments_schema(_PARAMETERS, shape, markers)})
-    parser = TurnParser(shape, markers, plan)
+    special_tokens = SpecialTokens(shape, {})
+    constraints = Constraints(
+        Start.IN_TEXT, {_TOOL.name: arguments_schema(_PARAMETERS, shape, special_tokens)}
+    )
+    parser = TurnParser(shape, special_tokens, constraints)
     turns = prompt.partition(_QUESTION.content)[2]
     read: list[Call] = []
     for piece in (*parser.feed(turns), *parser.finish()):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from edgeserve.chat.guard import Guard
 from edgeserve.chat.history import tidy, without_late_tools
 from edgeserve.chat.probe import probed
-from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects import CHATML, Dialect, Start, Template, detect
 from edgeserve.dialects.shape import Shape, first_literal, spell
+from edgeserve.engine.interfaces import Tokenizer
 from edgeserve.errors import RequestError
-from edgeserve.runtime import Vocabulary
+from edgeserve.types import Conversation, Message
 
 _USUAL_TOKEN = 4  # characters
 _SLICE = 2**18  # characters
@@ -30,15 +30,15 @@ class Prompt:
 
 
 class Prompter:
-    def __init__(self, vocabulary: Vocabulary, dialect: Dialect | None, template: str | None) -> None:
+    def __init__(self, tokenizer: Tokenizer, dialect: Dialect | None, template: str | None) -> None:
         """`dialect` and `template` are the user's choices, over those of the model's file."""
-        source = template or vocabulary.metadata("tokenizer.chat_template") or ""
-        bos, eos = vocabulary.text(vocabulary.bos), vocabulary.text(vocabulary.eos)
-        self._vocabulary, self._longest_token = vocabulary, max(map(len, vocabulary.pieces))
+        source = template or tokenizer.metadata("tokenizer.chat_template") or ""
+        bos, eos = tokenizer.text(tokenizer.bos), tokenizer.text(tokenizer.eos)
+        self._tokenizer, self._longest_token = tokenizer, max(map(len, tokenizer.pieces))
         self._template = Template(source or CHATML, bos, eos, chosen=bool(template))
-        self.dialect = probed(dialect or detect(source, vocabulary.metadata), self._template, bool(dialect))
-        trusted = [self._template.source, *self.dialect.shape.literals(), *self.dialect.prompt_markers]
-        self._guard = Guard(vocabulary, trusted)
+        self.dialect = probed(dialect or detect(source, tokenizer.metadata), self._template, bool(dialect))
+        trusted = [self._template.source, *self.dialect.shape.literals(), *self.dialect.prompt_specials]
+        self._guard = Guard(tokenizer, trusted)
 
     def prompt(self, conversation: Conversation, most_tokens: float = math.inf) -> Prompt:
         """Megabytes take long to render and tokenize, so one that is surely too long is refused early."""
@@ -55,12 +55,12 @@ class Prompter:
             raise RequestError("These messages make an empty prompt. Add a user message.", "messages")
         return Prompt(tokens, start)
 
-    def tokenize(self, text: str, with_markers: bool = True) -> list[int]:
-        return self._guard.encode_raw(text, with_markers)
+    def tokenize(self, text: str, parse_special: bool = True) -> list[int]:
+        return self._guard.encode_raw(text, parse_special)
 
     def with_one_bos(self, tokens: list[int]) -> list[int]:
-        bos = self._vocabulary.bos
-        is_missing = self._vocabulary.wants_bos and tokens[:1] != [bos]
+        bos = self._tokenizer.bos
+        is_missing = self._tokenizer.wants_bos and tokens[:1] != [bos]
         return [bos, *tokens] if is_missing and bos is not None else tokens
 
     def _refuse_long(self, text: str, most_tokens: float) -> None:
@@ -74,14 +74,14 @@ class Prompter:
         tokens = self.with_one_bos(self.tokenize(prompt)) if isinstance(prompt, str) else list(prompt)
         if not tokens:
             raise RequestError("The prompt is empty. Give the model something to continue.", "prompt")
-        check_tokens(tokens, self._vocabulary, "prompt")
+        check_tokens(tokens, self._tokenizer, "prompt")
         return tokens
 
 
-def check_tokens(tokens: Iterable[int], vocabulary: Vocabulary, param: str) -> None:
+def check_tokens(tokens: Iterable[int], tokenizer: Tokenizer, param: str) -> None:
     for token in tokens:
-        if not 0 <= token < vocabulary.size:
-            advice = f"Use this model's ids, 0 to {vocabulary.size - 1}."
+        if not 0 <= token < tokenizer.size:
+            advice = f"Use this model's ids, 0 to {tokenizer.size - 1}."
             raise RequestError(f"{param} names token {token}. {advice}", param)
 
 
@@ -123,7 +123,7 @@ def _lead_in(conversation: Conversation, begun: Message, dialect: Dialect, start
         return begun.content, start
     opened = ("" if start is Start.IN_REASONING else spell(shape.reasoning.open)) + begun.reasoning
     # A client's own grammar leaves no place for reasoning.
-    may_reason = conversation.thinking.enabled is not False and conversation.answer_grammar is None
+    may_reason = conversation.thinking.enabled is not False and conversation.output_grammar is None
     if may_reason and not begun.content:
         return (opened, Start.IN_REASONING) if begun.reasoning else ("", start)
     mid_turn = dialect.resumes_after_results and conversation.messages[-1].role == "tool"
@@ -136,7 +136,7 @@ def _ends_in_begun_turn(conversation: Conversation) -> bool:
     last = conversation.messages[-1]
     has_form = (
         conversation.tool_choice == "required"
-        or conversation.answer_schema is not None
-        or conversation.answer_grammar is not None
+        or conversation.output_schema is not None
+        or conversation.output_grammar is not None
     )
     return last.role == "assistant" and not last.calls and not has_form

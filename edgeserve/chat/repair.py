@@ -5,16 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from edgeserve.chat.json_watch import Path
 from edgeserve.chat.lenient import MalformedError, Untyped, WrittenCall, read_json
-from edgeserve.conversation import Call
-from edgeserve.dialects import Plan
-from edgeserve.events import Recovery
+from edgeserve.dialects import Constraints
 from edgeserve.grammar import CompiledSchema
-from edgeserve.json_values import map_strings, mend, parse_finite, to_json
+from edgeserve.json_values import PYTHON_SPELLINGS, Path, json_type, map_strings, mend, parse_finite, to_json
+from edgeserve.types import Call, Recovery
 
-_PYTHON_SPELLINGS = {"True": "true", "False": "false", "None": "null"}
-_JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", dict: "object", list: "array"}
 _SHORTEST_MISSPELT_KEY = 4
 _MOST_FAULTS = 5
 
@@ -27,16 +23,16 @@ class Rejection(Exception):
         self.call, self.kind, self.reason = call, kind, reason
 
 
-def repair_call(written: WrittenCall, plan: Plan) -> tuple[Call, list[Recovery]]:
+def repair_call(written: WrittenCall, constraints: Constraints) -> tuple[Call, list[Recovery]]:
     """Raises a `Rejection` if the call is still invalid."""
     name = written.name
-    if name not in plan.tools:
-        name = _only_match(name.removeprefix("functions."), plan.tools) or name
-    if name not in plan.tools:
+    if name not in constraints.tools:
+        name = _only_match(name.removeprefix("functions."), constraints.tools) or name
+    if name not in constraints.tools:
         arguments = written.arguments if written.fault else _dump(_Repairer(None).repair(written.arguments))
-        reason = f"there is no tool named {name!r}" if plan.tools else "no tool may be called now"
+        reason = f"there is no tool named {name!r}" if constraints.tools else "no tool may be called now"
         raise Rejection(Call("", name, arguments), "name", reason)
-    schema = None if name in plan.loose else plan.tools[name]
+    schema = None if name in constraints.loose else constraints.tools[name]
     call, repairs = _repair(WrittenCall(name, written.arguments, written.fault), schema)
     renamed = [Recovery("name", f"{written.name!r} was read as {name!r}")] * (name != written.name)
     return call, renamed + repairs
@@ -84,7 +80,7 @@ class _Repairer:
 
     def _allows(self, value: Any, path: Path) -> bool:
         types = self._schema.types_at(path) if self._schema else None
-        kind = _JSON_TYPES.get(type(value), "null")
+        kind = json_type(value)
         return types is None or kind in types
 
     def _retyped(self, value: Any, path: Path) -> Any:
@@ -141,7 +137,7 @@ def _parsed(text: str) -> Any:
     stripped = text.strip()
     with suppress(ValueError, RecursionError):
         if not stripped.startswith(("{", "[")):
-            return parse_finite(_PYTHON_SPELLINGS.get(stripped, stripped))
+            return parse_finite(PYTHON_SPELLINGS.get(stripped, stripped))
     with suppress(MalformedError):
         value, end = read_json(stripped)
         if end == len(stripped) and not isinstance(value, Untyped):

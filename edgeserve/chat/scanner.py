@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 
 import regex
 
-from edgeserve.dialects import Markers
+from edgeserve.dialects import SpecialTokens
 from edgeserve.dialects.shape import Gap, Part, Slot, parts
 
 _T = TypeVar("_T")
@@ -33,8 +33,8 @@ class Span:
 
 
 class Scanner:
-    def __init__(self, markers: Markers) -> None:
-        self._markers = markers
+    def __init__(self, special_tokens: SpecialTokens) -> None:
+        self._special_tokens = special_tokens
         self.unread = ""
         self.offset = 0
 
@@ -50,7 +50,7 @@ class Scanner:
 
     def take(self, markup: str) -> Waiting[dict[str, str] | None]:
         """Read `markup` and return its slots (never an empty dict), or read nothing and return None."""
-        pattern = _whole(markup, self._markers)
+        pattern = _whole(markup, self._special_tokens)
         while (found := pattern.match(self.unread, partial=True)) and found.partial:
             yield
         if found is None:
@@ -60,7 +60,7 @@ class Scanner:
 
     def until(self, markup: str, emit: Callable[[Span], None]) -> Waiting[None]:
         """Pass on the text before `markup` or the end, and hold back what may yet turn out to be it."""
-        pattern = _beginning(markup, self._markers)
+        pattern = _beginning(markup, self._special_tokens)
         while True:
             found = pattern.search(self.unread, partial=True)
             if length := found.start() if found else len(self.unread):
@@ -89,27 +89,29 @@ class Scanner:
 
 
 @lru_cache(256)
-def _whole(markup: str, markers: Markers) -> "regex.Pattern[str]":
+def _whole(markup: str, special_tokens: SpecialTokens) -> "regex.Pattern[str]":
     pieces = parts(markup)
     # A gap is over only once something else has come.
     after = r"[^ \t\r\n]" if pieces and isinstance(pieces[-1], Gap) else ""
-    return regex.compile(f"{_expression(pieces, markers)}(?P<after>{after})")
+    return regex.compile(f"{_expression(pieces, special_tokens)}(?P<after>{after})")
 
 
 @lru_cache(256)
-def _beginning(markup: str, markers: Markers) -> "regex.Pattern[str]":
+def _beginning(markup: str, special_tokens: SpecialTokens) -> "regex.Pattern[str]":
     pieces = parts(markup)
     literal = next((at for at, part in enumerate(pieces) if isinstance(part, str)), None)
-    return regex.compile(END if literal is None else f"{_expression(pieces[: literal + 1], markers)}|{END}")
+    return regex.compile(
+        END if literal is None else f"{_expression(pieces[: literal + 1], special_tokens)}|{END}"
+    )
 
 
-def _expression(pieces: tuple[Part, ...], markers: Markers) -> str:
+def _expression(pieces: tuple[Part, ...], special_tokens: SpecialTokens) -> str:
     def expression(part: Part) -> str:
         match part:
             case Gap():
                 return r"[ \t\r\n]*+"
             case Slot(name):
                 return f"(?P<{name}>{_SLOTS[name]})"
-        return regex.escape(markers.symbolize(part))
+        return regex.escape(special_tokens.symbolize(part))
 
     return "".join(map(expression, pieces))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from edgeserve.chat.lenient import LenientReader, Reading, WrittenCall
 from edgeserve.chat.outbox import LOOP_CALLS
 from edgeserve.chat.parser import Kind, Piece
-from edgeserve.dialects import Markers, Plan
+from edgeserve.dialects import Constraints, SpecialTokens
 
 _FENCE = re.compile(r"\s*(```|~~~)")
 
@@ -33,8 +33,15 @@ class Quoting:
 class Sieve:
     """Yields the text that is prose, the calls that are meant, and None for stray tags that it drops."""
 
-    def __init__(self, reader: LenientReader, markers: Markers, plan: Plan, trigger: str) -> None:
-        self._reader, self._markers, self._plan, self._trigger = reader, markers, plan, trigger
+    def __init__(
+        self, reader: LenientReader, special_tokens: SpecialTokens, constraints: Constraints, trigger: str
+    ) -> None:
+        self._reader, self._special_tokens, self._constraints, self._trigger = (
+            reader,
+            special_tokens,
+            constraints,
+            trigger,
+        )
         self._pieces: deque[Piece] = deque()
         self._held = ""
         self._quoting = Quoting()
@@ -79,7 +86,7 @@ class Sieve:
     def _is_meant(self, reading: Reading, markup: str, is_last: bool) -> bool:
         if not reading.calls:
             return False
-        has_tokens = bool(self._markers.tokens_in(markup)) or self._trigger in markup
+        has_tokens = bool(self._special_tokens.tokens_in(markup)) or self._trigger in markup
         if has_tokens and not self._quoting.holds_at(markup) and self._pieces[0].kind is Kind.TEXT:
             return True
         if not (is_last or _loops(reading)) or reading.calls[-1].fault:
@@ -87,7 +94,7 @@ class Sieve:
         # Without a tag, only a tool's name tells a call from an answer in JSON.
         is_call = (
             "<" in markup[: markup.find(reading.calls[0].name)]
-            or reading.calls[0].name in self._plan.declared
+            or reading.calls[0].name in self._constraints.declared
         )
         return is_call and (has_tokens or not self._quoting.holds_at(markup))
 

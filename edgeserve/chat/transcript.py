@@ -2,20 +2,48 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from edgeserve.chat.answer_text import AnswerText
-from edgeserve.chat.check import Objection, ValueCheck
 from edgeserve.chat.lenient import LenientReader, WrittenCall
-from edgeserve.chat.outbox import Outbox
+from edgeserve.chat.outbox import Outbox, Sent
 from edgeserve.chat.parser import Bookmark, Kind, Piece, TurnParser
-from edgeserve.chat.planner import Job, Planner
 from edgeserve.chat.repair import repair_answer, repair_call
 from edgeserve.chat.sieve import Sieve
-from edgeserve.conversation import Message
-from edgeserve.events import Arguments, Event, FinishReason, Logprob, Reasoning, Recovery, Text, Token
+from edgeserve.chat.stop_strings import StopStrings
+from edgeserve.chat.validation import Validation, ValidationFailure
+from edgeserve.dialects import Constraints, SpecialTokens
+from edgeserve.dialects.shape import Shape
+from edgeserve.engine.interfaces import Tokenizer
+from edgeserve.engine.request import GenerationRequest
+from edgeserve.types import Arguments, Event, FinishReason, Logprob, Message, Reasoning, Recovery, Text, Token
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnRequest(GenerationRequest):
+    """With what it takes to parse and validate the output. It holds no message and no template."""
+
+    shape: Shape
+    special_tokens: SpecialTokens
+    constraints: Constraints
+    stop: tuple[str, ...] = ()
+    stream: bool = False
+    top_logprobs: int | None = None
+    shows_tokens: bool = False
+    names_tool: bool = False  # whether `tool_choice` does
+    reasoning_budget: int | None = None
+    #: Whether the turn's own grammar runs. With none, or the client's, the output stands as written.
+    recovers: bool = False
+    is_retry: bool = False
+    sent: Sent = field(default_factory=Sent)  # by the attempts before this one
+
+    @cached_property
+    def call_tokens(self) -> frozenset[int]:
+        """The special tokens of the markup after the reasoning."""
+        after_reasoning = replace(self.shape, reasoning=None)
+        return frozenset(self.special_tokens.tokens_in(" ".join(after_reasoning.literals())))
 
 
 class Written(NamedTuple):
@@ -33,12 +61,12 @@ class Anchor:
 
 
 class Transcript:
-    def __init__(self, planner: Planner, job: Job) -> None:
-        self._vocabulary, self._job = planner.vocabulary, job
-        self.parser = TurnParser(job.shape, job.markers, job.plan)
-        self.reader = LenientReader(job.shape, job.plan.keys_of)
-        self.outbox = Outbox(job.sent, job.conversation.stream)
-        self.check: ValueCheck | None = None  # of the open call, or of structured output
+    def __init__(self, tokenizer: Tokenizer, request: TurnRequest) -> None:
+        self._tokenizer, self._request = tokenizer, request
+        self.parser = TurnParser(request.shape, request.special_tokens, request.constraints)
+        self.reader = LenientReader(request.shape, request.constraints.keys_of)
+        self.outbox = Outbox(request.sent, request.stream)
+        self.validation: Validation | None = None  # of the open call, or of structured output
         self.written: list[Written] = []
         self.anchor = Anchor(0, self.parser.bookmark)
         self.repairs: list[Recovery] = []
@@ -46,8 +74,8 @@ class Transcript:
         self.ended = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # A stop string inside JSON would cut it, and the answer would pass for finished.
-        self._answer = AnswerText(() if job.plan.answer else job.conversation.stop)
-        self._sieve = self._new_sieve() if job.recovers and job.plan.declared else None
+        self._stops = StopStrings(() if request.constraints.output_schema else request.stop)
+        self._sieve = self._new_sieve() if request.recovers and request.constraints.declared else None
         self._input: list[str] = []  # the parser's, by token
         self._length = 0
         self._shown = 0  # tokens that have had their event
@@ -57,7 +85,7 @@ class Transcript:
     @property
     def at_boundary(self) -> bool:
         """Whether the last token ended a character, and not in the middle of markup."""
-        return not (self.parser.within_marker or self.unfinished)
+        return not (self.parser.within_markup or self.unfinished)
 
     @property
     def unfinished(self) -> bytes:
@@ -67,7 +95,7 @@ class Transcript:
     @property
     def quotes_a_call(self) -> bool:
         """Whether the grammar has just taken markup in a code block for the start of the calls."""
-        begins = self.parser.opens_calls and not self._job.shape.text.close
+        begins = self.parser.opens_calls and not self._request.shape.text.close
         return bool(begins and self._sieve and self._sieve.quotes(self.since(self.parser.offset)))
 
     @property
@@ -77,7 +105,7 @@ class Transcript:
 
     @property
     def stopped_at(self) -> str | None:
-        return self._answer.stopped_at
+        return self._stops.stopped_at
 
     @property
     def message(self) -> Message:
@@ -85,10 +113,10 @@ class Transcript:
         return Message("assistant", "".join(self._text), "".join(self._reasoning))
 
     def add(self, token: int, logprob: Logprob | None = None, source: str | None = None) -> list[Event]:
-        """The events that may now be sent. After an `Objection`, roll back."""
+        """The events that may now be sent. After an `ValidationFailure`, roll back."""
         self.written.append(Written(token, logprob, source))
         self.reasoning_tokens += self.parser.in_reasoning
-        if token in self._job.task.end_tokens:
+        if token in self._request.end_tokens:
             self._end()
         else:
             self._read(self._text_of(token), logprob)
@@ -99,7 +127,7 @@ class Transcript:
     def finish(self) -> list[Event]:
         """All that is left. If the turn was cut, that may be the first part of some JSON."""
         if not self.ended:
-            self.check = None
+            self.validation = None
             self._route(self.parser.cut_short())
             self._sift(self._sieve.release() if self._sieve else ())
         self._flush_text()
@@ -108,7 +136,7 @@ class Transcript:
 
     def since(self, offset: int, end: int | None = None) -> str:
         """What the model wrote from `offset` in the parser's input."""
-        return self._job.markers.restore("".join(self._input)[offset:end])
+        return self._request.special_tokens.restore("".join(self._input)[offset:end])
 
     def since_anchor(self, end: int) -> bytes:
         return self.since(sum(map(len, self._input[: self.anchor.tokens])), end).encode()
@@ -117,9 +145,9 @@ class Transcript:
         """Go back to the anchor."""
         del self.written[self.anchor.tokens :], self._input[self.anchor.tokens :]
         text = "".join(self._input)
-        self._length, self.check, self.ended = len(text), None, False
+        self._length, self.validation, self.ended = len(text), None, False
         self._decoder.reset()
-        self._answer = AnswerText(()) if self._job.plan.answer else self._answer
+        self._stops = StopStrings(()) if self._request.constraints.output_schema else self._stops
         self.outbox.discard()
         self._route(self.parser.restart(self.anchor.bookmark, text))
 
@@ -141,13 +169,13 @@ class Transcript:
     def cut_with(self, written: list[Written]) -> None:
         """The token limit came before it was clear what the open call should be."""
         self.written += written
-        self.check = None
+        self.validation = None
         self.outbox.discard()
 
     def end_with(self, written: list[Written], calls: Iterable[WrittenCall]) -> None:
         """In place of the open call, `calls` end the turn. Structured output is a call without a name."""
         self.written += written
-        self.check = None
+        self.validation = None
         self.outbox.discard()
         self._sift(calls)
         self.ended = True
@@ -161,16 +189,21 @@ class Transcript:
         self.ended = True
 
     def _new_sieve(self) -> Sieve:
-        return Sieve(self.reader, self._job.markers, self._job.plan, self._job.shape.calls.trigger)
+        return Sieve(
+            self.reader,
+            self._request.special_tokens,
+            self._request.constraints,
+            self._request.shape.calls.trigger,
+        )
 
     def _text_of(self, token: int) -> str:
-        if symbol := self._job.markers.symbols.get(token):
+        if symbol := self._request.special_tokens.symbols.get(token):
             return self._decoder.decode(b"", final=True) + symbol
-        return self._decoder.decode(self._vocabulary.pieces[token])
+        return self._decoder.decode(self._tokenizer.pieces[token])
 
     def _read(self, text: str, logprob: Logprob | None = None) -> None:
         if logprob:
-            self._answer.note_token(self._length, self._length + len(text), logprob)
+            self._stops.note_token(self._length, self._length + len(text), logprob)
         self._input.append(text)
         self._length += len(text)
         self._route(self.parser.feed(text))
@@ -178,18 +211,18 @@ class Transcript:
     def _end(self) -> None:
         self._read(self._decoder.decode(b"", final=True))
         self._route(self.parser.finish())
-        if self.check:
+        if self.validation:
             self._close()
         self._sift(self._sieve.sift(final=True) if self._sieve else ())
         self.ended = True
 
     def _route(self, pieces: list[Piece]) -> None:
-        plan = self._job.plan
+        constraints = self._request.constraints
         for piece in pieces:
             if self.ended:
                 return
             match piece.kind:
-                case Kind.TEXT if plan.answer:
+                case Kind.TEXT if constraints.output_schema:
                     self._add_to_answer(piece)
                 case Kind.REASONING | Kind.TEXT:
                     self._sift(self._sieve.add(piece) if self._sieve else [piece])
@@ -200,14 +233,14 @@ class Transcript:
                     self._sift(self._sieve.sift(final=True) if self._sieve else ())
                     self._flush_text()
                     self.outbox.open(piece.text)
-                    schema = None if piece.text in plan.loose else plan.tools.get(piece.text)
-                    self.check = ValueCheck(schema, f"the call to {piece.text!r}")
+                    schema = None if piece.text in constraints.loose else constraints.tools.get(piece.text)
+                    self.validation = Validation(schema, f"the call to {piece.text!r}")
                 case Kind.ARGUMENTS:
                     self._add_json(piece, [Arguments(piece.text)])
-                case Kind.RAW_STRING if self.check and self._job.recovers:
+                case Kind.RAW_STRING if self.validation and self._request.recovers:
                     if self.reader.swallows_member(piece.text, self.outbox.name or ""):
-                        raise Objection(
-                            f"{self.check.subject}: a string is not closed", (), piece.start, piece.end
+                        raise ValidationFailure(
+                            f"{self.validation.subject}: a string is not closed", (), piece.start, piece.end
                         )
                 case Kind.CALL_END:
                     self._close()
@@ -224,7 +257,7 @@ class Transcript:
                 self._reasoning.append(item.text)
                 self.outbox.say(Reasoning(item.text))
             else:
-                self._say(self._answer.add(item))
+                self._say(self._stops.add(item))
                 self.ended = self.stopped_at is not None
 
     def _say(self, texts: Iterable[Text]) -> None:
@@ -233,30 +266,32 @@ class Transcript:
             self.outbox.say(text)
 
     def _flush_text(self) -> None:
-        self._say(self._answer.flush())
+        self._say(self._stops.flush())
 
     def _add_to_answer(self, piece: Piece) -> None:
-        if self.check is None:
-            self.check = ValueCheck(self._job.plan.answer, "the answer")
+        if self.validation is None:
+            self.validation = Validation(self._request.constraints.output_schema, "the answer")
             self.outbox.open("")
-        self._add_json(piece, self._answer.add(piece))
+        self._add_json(piece, self._stops.add(piece))
         # Once it is whole, all that the model could add is the end of its turn.
-        if self.check.is_whole:
+        if self.validation.is_whole:
             self._close()
 
     def _add_json(self, piece: Piece, fragments: Iterable[Arguments | Text]) -> None:
-        assert self.check
-        self.check.add(piece)
+        assert self.validation
+        self.validation.add(piece)
         for fragment in fragments:
             self.outbox.add(fragment)
-        self.outbox.stream(self.check.settled)
+        self.outbox.stream(self.validation.settled)
 
     def _add_written(self, written: WrittenCall) -> None:
         self._flush_text()
-        if written.name or not self._job.plan.answer:
-            call, repairs = repair_call(written, self._job.plan)
+        if written.name or not self._request.constraints.output_schema:
+            call, repairs = repair_call(written, self._request.constraints)
         else:
-            call, repairs = repair_answer(written.arguments, written.fault, self._job.plan.answer)
+            call, repairs = repair_answer(
+                written.arguments, written.fault, self._request.constraints.output_schema
+            )
         self.repairs += repairs or [
             Recovery("markup", f"the markup of {call.name or 'the answer'} was mended")
         ]
@@ -265,19 +300,19 @@ class Transcript:
         self._close()
 
     def _close(self) -> None:
-        if self.check:
-            self.check.close()
-        self.check = None
+        if self.validation:
+            self.validation.close()
+        self.validation = None
         is_answer = self.outbox.close()
         if self.outbox.is_looping:
             self.repairs.append(Recovery("call_loop", "a call that was repeated over and over is given once"))
-        self.ended = is_answer or self.outbox.is_looping or not self._job.plan.parallel
+        self.ended = is_answer or self.outbox.is_looping or not self._request.constraints.parallel
 
     def take(self, is_last: bool = False) -> list[Event]:
         events = list(_joined(self.outbox.take()))
-        if self._job.conversation.shows_tokens and (events or is_last):
-            spell = self._vocabulary.spell
-            events += (Token(spell([each.token]), each.source) for each in self.written[self._shown :])
+        if self._request.shows_tokens and (events or is_last):
+            detokenize = self._tokenizer.detokenize
+            events += (Token(detokenize([each.token]), each.source) for each in self.written[self._shown :])
             self._shown = len(self.written)
         return events
 

@@ -12,14 +12,13 @@ from edgeserve.cli.compare import compare
 from edgeserve.cli.connect import connect
 from edgeserve.cli.doctor import doctor
 from edgeserve.cli.fit import fit
-from edgeserve.cli.flag_groups import with_flag_groups
 from edgeserve.cli.grammar import grammar
 from edgeserve.cli.models import models
+from edgeserve.cli.options import give_variables, with_flag_groups
 from edgeserve.cli.prompt import prompt
 from edgeserve.cli.pull import pull
 from edgeserve.cli.rm import rm
 from edgeserve.cli.serve import serve
-from edgeserve.cli.variables import give_variables
 from edgeserve.cli.verify import verify
 from edgeserve.cli.worker import worker
 from edgeserve.errors import EdgeserveError

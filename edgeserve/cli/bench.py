@@ -1,41 +1,114 @@
 """`edgeserve bench`."""
 
 from dataclasses import replace
+from typing import Annotated
 
-from edgeserve.cli.bench_jobs import CALLS, EDITS, PROSE, edit_prompt
-from edgeserve.cli.fit_flags import FitFlags
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.options import ModelArgument
-from edgeserve.conversation import Conversation, Message, Thinking
-from edgeserve.events import Finish, Usage
+from edgeserve.cli.options import Flags, ModelArgument
+from edgeserve.config import Config
+from edgeserve.printable import table
+from edgeserve.types import Conversation, Finish, Message, Thinking, Tool, Usage
 
+_INVENTORY = '''\
+def restock(inventory, deliveries):
+    """Add each delivery to the inventory, and return what is still low."""
+    for name, amount in deliveries:
+        if amount <= 0:
+            raise ValueError(f"bad amount for {name}: {amount}")
+        inventory[name] = inventory.get(name, 0) + amount
+    low = [name for name, count in inventory.items() if count < 5]
+    return sorted(low)
+'''
+_RETRY = """\
+async function fetchWithRetry(url, options) {
+  for (let attempt = 1; attempt <= 3; attempt++) {
+    const response = await fetch(url, options);
+    if (response.ok) {
+      return await response.json();
+    }
+    console.warn("Request failed with status " + response.status);
+    await sleep(200 * attempt);
+  }
+  throw new Error("Gave up on " + url);
+}
+"""
+_SETTINGS = """\
+def load_settings(path):
+    settings = {"host": "localhost", "port": 8080, "debug": False}
+    with open(path) as file:
+        for line in file:
+            line = line.strip()
+            if not line or line.startswith("#"):
+                continue
+            key, value = line.split("=", 1)
+            settings[key.strip()] = value.strip()
+    return settings
+"""
+
+EDITS = [
+    ("Rename the variable `amount` to `quantity`.", _INVENTORY),
+    ("Make it try 5 times instead of 3.", _RETRY),
+    ("Change the default port to 9000.", _SETTINGS),
+]
+PROSE = [
+    "Explain why the seasons change, in a few paragraphs.",
+    "Tell a short story about a lighthouse keeper who is afraid of the dark.",
+    "What should someone think about before adopting a dog?",
+]
 _CONTEXT = 2048
 
 
-def bench(model: ModelArgument, flags: FitFlags) -> None:
+def _tool(name: str, description: str, **types: str) -> Tool:
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    return Tool(name, description, {"type": "object", "properties": properties, "required": list(types)})
+
+
+CALLS = [
+    (
+        "What will the weather be in Lisbon for the next 3 days?",
+        _tool("get_forecast", "Get a forecast.", city="string", days="integer"),
+    ),
+    (
+        "Book a table for 4 at Chez Marie.",
+        _tool("book_table", "Book a table.", restaurant="string", guests="integer"),
+    ),
+    (
+        "Convert 250 USD to EUR.",
+        _tool("convert", "Convert money.", amount="number", source="string", target="string"),
+    ),
+    (
+        "Find the word TODO in src/main.py.",
+        _tool("search_file", "Search a file.", path="string", pattern="string"),
+    ),
+]
+
+
+def edit_prompt(change: str, code: str) -> str:
+    return f"```\n{code}```\n{change} Write out the whole code again, with nothing else changed."
+
+
+def bench(model: ModelArgument, config: Annotated[Config, Flags("fit")]) -> None:
     """Measure what speculation gains on this machine."""
     from statistics import median
 
-    from edgeserve.cli.loading import load
+    from edgeserve.loader import load
 
-    no_cache = LoadFlags(**vars(flags), cache_ram=0, cache_disk=0)
-    loaded = load(model, replace(no_cache, ctx=flags.ctx or _CONTEXT))
-    engine = loaded.engine
+    engine, loaded = load(model, replace(config, ctx=config.ctx or _CONTEXT, cache_ram=0, cache_disk=0))
 
     def usage_of(conversation: Conversation, speculate: bool) -> Usage:
-        job = engine.planner.prepare(conversation)
-        *_, finish = engine.run(replace(job, task=replace(job.task, speculate=speculate)))
+        prepared = engine.planner.prepare(conversation)
+        *_, finish = engine.run(replace(prepared, turn=replace(prepared.turn, speculate=speculate)))
         assert isinstance(finish, Finish)
         return finish.usage
 
-    print(f"Model   {loaded.name}\nDraft   {loaded.draft}\nDevice  {loaded.device}\n")
-    print(f"{'Tokens a second':<16}{'plain':>8}{'drafted':>9}{'gain':>7}{'tokens a pass':>15}", flush=True)
+    print(f"Model   {loaded.name}\nDraft   {loaded.draft}\nDevice  {loaded.device}\n", flush=True)
+    rows = [("Tokens a second", "plain", "drafted", "gain", "tokens a pass")]
     for title, conversations in _jobs().items():
         runs = [(usage_of(each, speculate=False), usage_of(each, speculate=True)) for each in conversations]
         plain, drafted = (median(map(_speed, usages)) for usages in zip(*runs, strict=True))
         gain = median(_speed(fast) / _speed(slow) for slow, fast in runs)
         a_pass = sum(fast.output_tokens for _, fast in runs) / sum(fast.passes for _, fast in runs)
-        print(f"{title:<16}{plain:>8.1f}{drafted:>9.1f}{gain:>7.2f}{a_pass:>15.1f}", flush=True)
+        rows.append((title, f"{plain:.1f}", f"{drafted:.1f}", f"{gain:.2f}", f"{a_pass:.1f}"))
+    print(table(rows, numeric=True))
 
 
 def _jobs() -> dict[str, list[Conversation]]:

@@ -1,6 +1,5 @@
 """`edgeserve cache`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from edgeserve.errors import EdgeserveError
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete them all.")] = False) -> None:
     """Show or clear the prompts that are cached on disk."""
-    from edgeserve.decode.disk_cache import cache_files
+    from edgeserve.engine.prompt_cache import cache_files, prompt_cache_folder
     from edgeserve.fit import size_of
 
     folder = prompt_cache_folder()
@@ -30,9 +29,3 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete them all."
         typer.echo(f"Deleted {summary}\nA server saves prompts again unless it runs with --cache-disk 0.")
     else:
         typer.echo(summary + ("\nTo delete them: edgeserve cache --clear" if sizes else ""))
-
-
-def prompt_cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return user_cache_path("edgeserve") / "prompts"

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from edgeserve.cli.schema_files import Entry, SchemaFile, read_entries
+from edgeserve.cli.schema_files import SchemaEntry, SchemaFile, read_entries
 from edgeserve.printable import printable
 
-_VERDICTS = {"grammar": "held by the grammar", "checked": "held with the final check", "unusable": "unusable"}
+_VERDICTS = {"grammar": "held by the grammar", "checked": "held with validation", "unusable": "unusable"}
 
 
 def check(
@@ -18,7 +18,7 @@ def check(
         bool, typer.Option("--json", help="Print JSON, with a pointer for every keyword.")
     ] = False,
     grammar_only: Annotated[
-        bool, typer.Option("--grammar-only", help="Also fail if a keyword is left to the final check.")
+        bool, typer.Option("--grammar-only", help="Also fail if a keyword is left to validation.")
     ] = False,
 ) -> None:
     """Say how each tool's schema is enforced. Exits with 1 if one is unusable or flawed. Needs no model."""
@@ -37,7 +37,7 @@ def check(
         raise typer.Exit(1)
 
 
-def _report(entry: Entry) -> dict[str, Any]:
+def _report(entry: SchemaEntry) -> dict[str, Any]:
     from dataclasses import asdict
 
     from edgeserve.grammar import SchemaError
@@ -71,5 +71,5 @@ def _lines(report: dict[str, Any]) -> list[str]:
         return [*lines, f"  {report['error']['message']}"]
     keywords = ", ".join(dict.fromkeys(each["keyword"] for each in report["grammar"]))
     lines.append(f"  grammar      {keywords or 'JSON syntax'}")
-    lines += [f"  final check  #{gap['pointer']}: {gap['reason']}" for gap in report["final_check"]]
+    lines += [f"  validation   #{gap['pointer']}: {gap['reason']}" for gap in report["final_check"]]
     return lines + [f"  ignored      #{flaw['pointer']}: {flaw['reason']}" for flaw in report["ignored"]]

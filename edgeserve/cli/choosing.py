@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from edgeserve.cli.fit_flags import FitFlags
-from edgeserve.cli.fitting import memory_for
+from edgeserve.config import Config
+from edgeserve.fit.fitting import memory_for
 from edgeserve.hub import Memory, catalogue
 from edgeserve.hub.advice import by_strength, recommend
 from edgeserve.hub.names import Name
@@ -15,9 +15,9 @@ from edgeserve.hub.weights import gigabytes
 _STARTER = "smollm2"
 
 
-def choose_model(flags: FitFlags) -> str:
+def choose_model(config: Config) -> str:
     """Offer the best model that fits. Without a yes, take the best that is here, or else the starter."""
-    memory = memory_for(flags)
+    memory = memory_for(config)
     fallback = _best_installed(memory)
     if not (suggested := recommend(memory)):
         _say(f"No DeepSeek or Kimi model runs well with {memory}, so this serves {fallback}.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerInfo:
     url: str  # without /v1
     model: str
     context: int
@@ -20,12 +20,12 @@ class Server:
 
 @dataclass(frozen=True)
 class Client:
-    configuration: Callable[[Server], str]
+    configuration: Callable[[ServerInfo], str]
     least_context: int  # for its own prompt, what it keeps free, and some work
     next_step: str
 
 
-def _opencode(server: Server) -> str:
+def _opencode(server: ServerInfo) -> str:
     model = {"name": server.model, "limit": {"context": server.context, "output": server.output}}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
@@ -35,7 +35,7 @@ def _opencode(server: Server) -> str:
     return json.dumps({"model": f"edgeserve/{server.model}", "provider": {"edgeserve": provider}}, indent=2)
 
 
-def _codex(server: Server) -> str:
+def _codex(server: ServerInfo) -> str:
     return f"""\
 model = {_quoted(server.model)}
 model_provider = "edgeserve"
@@ -51,7 +51,7 @@ wire_api = "responses"
 experimental_bearer_token = {_quoted(server.key)}"""
 
 
-def _claude_code(server: Server) -> str:
+def _claude_code(server: ServerInfo) -> str:
     roles = ("", "DEFAULT_OPUS_", "DEFAULT_SONNET_", "DEFAULT_HAIKU_")
     variables = {
         "ANTHROPIC_BASE_URL": server.url,
@@ -64,7 +64,7 @@ def _claude_code(server: Server) -> str:
     return json.dumps({"env": variables}, indent=2)
 
 
-def _kimi(server: Server) -> str:
+def _kimi(server: ServerInfo) -> str:
     return f"""\
 default_model = "edgeserve"
 
@@ -83,7 +83,7 @@ capabilities = ["thinking"]
 reserved_context_size = {server.output}"""
 
 
-def _continue(server: Server) -> str:
+def _continue(server: ServerInfo) -> str:
     return f"""\
 name: edgeserve
 version: 1.0.0
@@ -101,7 +101,7 @@ models:
       maxTokens: {server.output}"""
 
 
-def _open_webui(server: Server) -> str:
+def _open_webui(server: ServerInfo) -> str:
     return f"""\
 OPENAI_API_BASE_URL={server.url}/v1
 OPENAI_API_KEY={server.key}

@@ -18,8 +18,8 @@ def compare(
     """Set two runs of `verify` side by side, and list the cases that changed."""
     from edgeserve.verify.comparison import pair_up
     from edgeserve.verify.journal import read_run
-    from edgeserve.verify.reports.side_by_side import side_by_side
-    from edgeserve.verify.reports.wording import title
+    from edgeserve.verify.reports.report import title
+    from edgeserve.verify.reports.terminal import side_by_side
 
     first, second = read_run(a), read_run(b)
     if not (pairs := pair_up(first.results, second.results)):

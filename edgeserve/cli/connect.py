@@ -1,12 +1,11 @@
 """`edgeserve connect`: a client's configuration for the running server."""
 
-import json
 import os
 from typing import Annotated
 
 import typer
 
-from edgeserve.cli.client_configs import CLIENTS, Server
+from edgeserve.cli.client_configs import CLIENTS, ServerInfo
 from edgeserve.errors import EdgeserveError
 
 _NO_KEY = "none"  # without one, clients ask for a login or send the key of a cloud account
@@ -42,28 +41,26 @@ def connect(
         )
 
 
-def _ask(root: str, key: str) -> Server:
-    from http.client import HTTPException
-    from urllib.error import HTTPError
-    from urllib.request import ProxyHandler, Request, build_opener
+def _ask(root: str, key: str) -> ServerInfo:
+    import httpx2
 
     if not (key.isascii() and key.isprintable()):
         raise EdgeserveError("An API key must be printable ASCII. Pass the server's own with --api-key.")
     try:
-        request = Request(f"{root}/v1/models")
-        request.add_unredirected_header("Authorization", f"Bearer {key}")
-        with build_opener(ProxyHandler({})).open(request, timeout=_PATIENCE_SECONDS) as response:
-            body = response.read()
-    except HTTPError as error:
-        advice = _ADVICE.get(error.code, "Check --url.")
-        raise EdgeserveError(f"{root} answered with status {error.code}. {advice}") from error
-    except (OSError, HTTPException, ValueError) as error:
+        headers = {"Authorization": f"Bearer {key}"}
+        response = httpx2.get(
+            f"{root}/v1/models", headers=headers, timeout=_PATIENCE_SECONDS, trust_env=False
+        )
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, OverflowError) as error:
         raise EdgeserveError(
-            f"Cannot reach {root}: {getattr(error, 'reason', error)}. "
+            f"Cannot reach {root}: {error}. "
             "Start `edgeserve serve MODEL` and wait for its banner, or say where it runs with --url."
         ) from error
+    if not response.is_success:
+        advice = _ADVICE.get(response.status_code, "Check --url.")
+        raise EdgeserveError(f"{root} answered with status {response.status_code}. {advice}")
     try:
-        (card,) = json.loads(body)["data"]
-        return Server(root, str(card["id"]), int(card["max_model_len"]), key)
+        (card,) = response.json()["data"]
+        return ServerInfo(root, str(card["id"]), int(card["max_model_len"]), key)
     except (ValueError, LookupError, TypeError) as error:
         raise EdgeserveError(f"The server at {root} is not edgeserve. Check --url.") from error

@@ -1,17 +1,19 @@
 """`edgeserve fit`."""
 
-from edgeserve.cli.fit_flags import FitFlags
-from edgeserve.cli.options import ModelArgument
+from typing import Annotated
+
+from edgeserve.cli.options import Flags, ModelArgument
+from edgeserve.config import Config
 
 
-def fit(model: ModelArgument, flags: FitFlags) -> None:
+def fit(model: ModelArgument, config: Annotated[Config, Flags("fit")]) -> None:
     """Show how a model would be laid out in memory, without loading or downloading its weights."""
-    from edgeserve.cli.fitting import budget_for, draft_of, plan_for, wishes_for
     from edgeserve.fit import OnImaginedGpus, Profile, RoughProfile, Search, describe
+    from edgeserve.fit.fitting import budget_for, draft_of, overrides_for, plan_for
     from edgeserve.hub import Memory, estimate_for, find, shown
     from edgeserve.runtime import DryRun
 
-    budget = budget_for(flags, may_imagine=True)
+    budget = budget_for(config, may_imagine=True)
     imagined = any(device.handle is None for device in budget.devices)
 
     def profile(title: str, name: str, memory: Memory) -> Profile:
@@ -23,7 +25,7 @@ def fit(model: ModelArgument, flags: FitFlags) -> None:
         return OnImaginedGpus(RoughProfile(estimate))
 
     memory = Memory.of(budget.devices)
-    target, draft_name = profile("Model", model, memory), draft_of(model, flags)
-    for_draft = memory if flags.draft else Memory(0, 0)  # the catalogue's draft comes in its smallest size
+    target, draft_name = profile("Model", model, memory), draft_of(model, config)
+    for_draft = memory if config.draft else Memory(0, 0)  # the catalogue's draft comes in its smallest size
     draft = profile("Draft", draft_name, for_draft) if draft_name else None
-    print(f"Device  {describe(plan_for(Search(target, draft, budget, wishes_for(flags, budget))))}")
+    print(f"Device  {describe(plan_for(Search(target, draft, budget, overrides_for(config, budget))))}")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgeserve.cli.options import TemplateOption
-from edgeserve.cli.schema_files import Entry, SchemaFile, entries_in, read_entries, read_json
-from edgeserve.conversation import Conversation, Message, Strictness, Tool
+from edgeserve.cli.options import Flags
+from edgeserve.cli.schema_files import SchemaEntry, SchemaFile, entries_in, read_entries, read_json
+from edgeserve.config import Config
 from edgeserve.errors import EdgeserveError
 from edgeserve.json_values import at
 from edgeserve.printable import printable
+from edgeserve.types import Conversation, Message, Strictness, Tool
 
 if TYPE_CHECKING:
     from edgeserve.grammar import CompiledSchema
@@ -39,7 +40,8 @@ def grammar(
         ),
     ] = None,
     strict: Annotated[Strictness, typer.Option(help="In a whole turn, as for serve.")] = Strictness.PARAMETER,
-    chat_template: TemplateOption = None,
+    *,
+    config: Annotated[Config, Flags("chat_template")],
 ) -> None:
     """Print the GBNF for a schema, or for a call to one of the tools. Needs no model."""
     if dialect or model:
@@ -47,7 +49,7 @@ def grammar(
         conversation = replace(conversation, strictness=conversation.strictness or strict)
         if tool is not None:
             conversation = replace(conversation, tool_choice="required", only_tool=tool)
-        typer.echo(_turn_gbnf(conversation, dialect, model, chat_template), nl=False)
+        typer.echo(_turn_gbnf(conversation, dialect, model, config.chat_template), nl=False)
         return
     entries = read_entries(file)
     tools = {entry.name: entry for entry in entries if entry.is_tool}
@@ -60,7 +62,7 @@ def grammar(
     typer.echo(gbnf, nl=False)
 
 
-def _compile(entry: Entry) -> CompiledSchema:
+def _compile(entry: SchemaEntry) -> CompiledSchema:
     from edgeserve.grammar import SchemaError
 
     owner = f"{entry.name!r}: " if entry.pointer else ""
@@ -76,16 +78,16 @@ def _compile(entry: Entry) -> CompiledSchema:
 
 def _note_gaps(owner: str, compiled: CompiledSchema) -> None:
     for gap in compiled.unenforced:
-        typer.echo(f"note: {owner}the grammar does not hold {'#' + gap.pointer!r}: {gap.reason}", err=True)
+        typer.echo(f"note: {owner}the grammar does not enforce {'#' + gap.pointer!r}: {gap.reason}", err=True)
 
 
 def _conversation(document: Any, file: Path) -> Conversation:
     """A request is read as its route reads it. Any other file brings only schemas."""
-    from edgeserve.api.body import parse_body
-    from edgeserve.api.chat_request import ChatRequest
-    from edgeserve.api.messages.request import MessagesRequest
-    from edgeserve.api.responses.request import ResponsesRequest
-    from edgeserve.api.responses.store import Store
+    from edgeserve.server.protocols.body import parse_body
+    from edgeserve.server.protocols.chat_completions.request import ChatRequest
+    from edgeserve.server.protocols.messages.request import MessagesRequest
+    from edgeserve.server.protocols.responses.request import ResponsesRequest
+    from edgeserve.server.protocols.responses.store import Store
 
     body = json.dumps(document).encode()
     if at(document, "messages") is not None:
@@ -98,7 +100,7 @@ def _conversation(document: Any, file: Path) -> Conversation:
     entries = entries_in(document, file)
     tools = tuple(Tool(each.name, None, each.schema, each.strict) for each in entries if each.is_tool)
     answer = next((each.schema for each in entries if not each.is_tool), None)
-    return Conversation((Message("user"),), tools, answer_schema=answer)
+    return Conversation((Message("user"),), tools, output_schema=answer)
 
 
 def _is_anthropics(request: dict[str, Any]) -> bool:
@@ -116,18 +118,20 @@ def _turn_gbnf(
 
     if not model:
         for tool in conversation.tools:
-            _compile(Entry(tool.name, tool.parameters or {}, "/tools", is_tool=True, strict=tool.strict))
-        if conversation.answer_schema is not None:
-            _compile(Entry("schema", conversation.answer_schema, "", is_tool=False))
+            _compile(
+                SchemaEntry(tool.name, tool.parameters or {}, "/tools", is_tool=True, strict=tool.strict)
+            )
+        if conversation.output_schema is not None:
+            _compile(SchemaEntry("schema", conversation.output_schema, "", is_tool=False))
         return gbnf_for_family(conversation, named(dialect or ""))
-    job = planner_alone(model, dialect, template).prepare(conversation)
-    for name, compiled in job.plan.tools.items():
+    prepared = planner_alone(model, dialect, template).prepare(conversation)
+    for name, compiled in prepared.turn.constraints.tools.items():
         _note_gaps(f"{name!r}: ", compiled)
-    if job.plan.answer:
-        _note_gaps("", job.plan.answer)
-    if job.gbnf is None:
+    if prepared.turn.constraints.output_schema:
+        _note_gaps("", prepared.turn.constraints.output_schema)
+    if prepared.turn.gbnf is None:
         typer.echo("note: the server runs no grammar for this request", err=True)
-    return job.gbnf or ""
+    return prepared.turn.gbnf or ""
 
 
 def _call_gbnf(tools: dict[str, CompiledSchema]) -> str:

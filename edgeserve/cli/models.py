@@ -1,10 +1,11 @@
 """`edgeserve models`."""
 
 import json
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from edgeserve.printable import table
 
 if TYPE_CHECKING:
     from edgeserve.hub.estimate import Memory
@@ -27,7 +28,7 @@ def models(
     if as_json:
         typer.echo(json.dumps(listing, indent=2))
         return
-    typer.echo(_table([("NAME", "INSTALLED", "BEST HERE", "SIZE", "RUNS"), *map(_row, listing)]))
+    typer.echo(table([("NAME", "INSTALLED", "BEST HERE", "SIZE", "RUNS"), *map(_row, listing)]))
     typer.echo(f"\nEstimates for {memory}. A * marks an entry that is unchecked against the hub.")
     if suggested := recommend(memory):
         typer.echo(f"The strongest that runs well here: edgeserve serve {suggested[0].name}")
@@ -64,11 +65,6 @@ def _row(model: dict[str, Any]) -> tuple[str, ...]:
         return model["name"], here, "", "", ""
     name, size = model["name"] + ("" if model["checked"] else " *"), model["quantizations"][model["best"]]
     return name, here, model["best"], gigabytes(size), model["placement"]
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _check() -> bool:

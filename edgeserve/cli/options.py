@@ -1,24 +1,92 @@
-"""Arguments that several commands take."""
+"""Command-line options. Typer knows only flat parameters, so a dataclass's fields are spread out."""
 
-from pathlib import Path
-from typing import Annotated
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
+from functools import wraps
+from typing import Annotated, Any, get_args
 
 import typer
 
-ModelArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL", help="A name from `edgeserve models`, owner/repository[:QUANT], or a GGUF file."
-    ),
-]
-DialectOption = Annotated[
-    str | None, typer.Option("--dialect", metavar="NAME", help="The model's family, if not the detected one.")
-]
-TemplateOption = Annotated[
-    Path | None,
-    typer.Option("--chat-template", metavar="FILE", help="A Jinja template to use for the model's own."),
-]
-DraftOption = Annotated[
-    str | None,
-    typer.Option(metavar="MODEL|none", help="A small model that drafts. [default: the catalogue's]"),
-]
+from edgeserve.config import FLAGS, Config, as_flag, convert, variable_of
+
+MODEL_HELP = "A name from `edgeserve models`, owner/repository[:QUANT], or a GGUF file."
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+
+
+class Flags:
+    """Annotates a `Config` parameter with the groups or fields that a command takes, and its own defaults."""
+
+    def __init__(self, *wanted: str, **defaults: Any) -> None:
+        self.names = [name for name, flag in FLAGS.items() if name in wanted or flag.group in wanted]
+        self.defaults = defaults
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer sees the fields of each dataclass that `command` takes, and `command` gets the dataclass."""
+
+    @wraps(command)
+    def flat(**values: Any) -> None:
+        _call(command, values)
+
+    parameters = list(_parameters(command))
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return flat
+
+
+def give_variables(command: Callable[..., None]) -> None:
+    """An EDGESERVE_* variable for each of its own options too. Others with the same name get none."""
+    for parameter in _parameters(command):
+        get_args(parameter.annotation)[1].envvar = variable_of(parameter.name)
+
+
+def _parameters(target: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(target, eval_str=True).parameters.values():
+        if flags := _flags_of(parameter):
+            yield from (
+                _option(name, flags.defaults.get(name, getattr(Config, name))) for name in flags.names
+            )
+        elif is_dataclass(parameter.annotation) and isinstance(parameter.annotation, type):
+            yield from _parameters(parameter.annotation)
+        else:
+            yield parameter.replace(kind=parameter.KEYWORD_ONLY)
+
+
+def _call(target: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    def argument(parameter: inspect.Parameter) -> Any:
+        if flags := _flags_of(parameter):
+            return Config(**{name: values[name] for name in flags.names})
+        if is_dataclass(parameter.annotation) and isinstance(parameter.annotation, type):
+            return _call(parameter.annotation, values)
+        return values[parameter.name]
+
+    parameters = inspect.signature(target, eval_str=True).parameters
+    return target(**{name: argument(parameter) for name, parameter in parameters.items()})
+
+
+def _flags_of(parameter: inspect.Parameter) -> Flags | None:
+    return next((each for each in get_args(parameter.annotation) if isinstance(each, Flags)), None)
+
+
+def _option(name: str, default: Any) -> inspect.Parameter:
+    def check(value: Any) -> Any:
+        try:
+            convert(name, value)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+        return value
+
+    flag = FLAGS[name]
+    least, most = flag.bounds or (None, None)
+    option = typer.Option(
+        *(as_flag(spelling) for spelling in (name, flag.alias) if spelling),
+        min=least,
+        max=most,
+        metavar=flag.metavar or ("N" if flag.bounds else None),
+        callback=check if flag.form else None,
+        envvar=variable_of(name),
+        help=flag.help,
+    )
+    annotation = Annotated[Config.__annotations__[name], option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from edgeserve.cli.options import DialectOption, ModelArgument, TemplateOption
+from edgeserve.cli.options import Flags, ModelArgument
 from edgeserve.cli.schema_files import read_json
+from edgeserve.config import Config
 
 
 def prompt(
@@ -20,20 +21,22 @@ def prompt(
         ),
     ],
     tokens: Annotated[
-        bool, typer.Option("--tokens", help="Print one token a line, to tell markers from text like them.")
+        bool,
+        typer.Option("--tokens", help="Print one token a line, to tell special tokens from text like them."),
     ] = False,
-    dialect: DialectOption = None,
-    chat_template: TemplateOption = None,
+    *,
+    config: Annotated[Config, Flags("dialect", "chat_template")],
 ) -> None:
     """Print exactly what the model would read for a request. Loads only the vocabulary."""
-    from edgeserve.cli.requests import as_conversation, planner_alone
+    from edgeserve.cli.requests import planner_alone
+    from edgeserve.server.protocols.chat_completions.request import ChatRequest
 
-    conversation = as_conversation(read_json(request))
-    planner = planner_alone(model, dialect, chat_template)
-    read, vocabulary = planner.prepare(conversation).task.prompt, planner.vocabulary
+    conversation = ChatRequest.from_json(read_json(request)).conversation()
+    planner = planner_alone(model, config.dialect, config.chat_template)
+    read, tokenizer = planner.prepare(conversation).turn.prompt, planner.tokenizer
     typer.echo(f"{len(read)} tokens, in the {planner.dialect.name} dialect", err=True)
     if tokens:
-        lines = (f"{token}\t{json.dumps(vocabulary.text(token), ensure_ascii=False)}\n" for token in read)
+        lines = (f"{token}\t{json.dumps(tokenizer.text(token), ensure_ascii=False)}\n" for token in read)
         sys.stdout.buffer.write("".join(lines).encode())
     else:
-        sys.stdout.buffer.write(b"".join(vocabulary.pieces[token] for token in read))
+        sys.stdout.buffer.write(b"".join(tokenizer.pieces[token] for token in read))

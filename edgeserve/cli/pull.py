@@ -10,10 +10,10 @@ from edgeserve.cli.options import ModelArgument
 def pull(model: ModelArgument) -> None:
     """Download a model and its draft, and print the file's path. Run it again to resume."""
     from edgeserve.hub import resolve, resolve_draft
-    from edgeserve.runtime import Vocabulary
+    from edgeserve.runtime import LlamaTokenizer
 
     logging.basicConfig(format="%(message)s")
     path = resolve(model)
-    Vocabulary.load(path)  # so that a damaged file is reported now, while there is a network
+    LlamaTokenizer.load(path)  # so that a damaged file is reported now, while there is a network
     resolve_draft(model)
     typer.echo(path)

@@ -32,7 +32,7 @@ _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 
 
 @dataclass(frozen=True)
-class Entry:
+class SchemaEntry:
     name: str
     schema: Any
     #: Where the schema is in the file.
@@ -42,18 +42,18 @@ class Entry:
 
     def compile(self) -> CompiledSchema:
         """As the server would."""
-        from edgeserve.grammar import Lenient, compile_answer, compile_arguments, compile_schema
+        from edgeserve.grammar import LenientSchema, compile_arguments, compile_output, compile_schema
 
         if self.is_tool:
-            return compile_arguments(self.schema if self.strict else Lenient(self.schema))
-        return compile_answer(self.schema) if self.pointer else compile_schema(self.schema)
+            return compile_arguments(self.schema if self.strict else LenientSchema(self.schema))
+        return compile_output(self.schema) if self.pointer else compile_schema(self.schema)
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[SchemaEntry]:
     return entries_in(read_json(path), path)
 
 
-def entries_in(document: Any, path: Path) -> list[Entry]:
+def entries_in(document: Any, path: Path) -> list[SchemaEntry]:
     entries = list(_entries(document, ""))
     if not entries:
         raise EdgeserveError(f"{path} holds no tools and no schema. Pass a file that has one.")
@@ -75,12 +75,12 @@ def read_json(path: Path) -> Any:
         raise EdgeserveError(f"{path} nests too deeply or holds too long a number. Simplify it.") from None
 
 
-def _entries(document: Any, pointer: str) -> Iterator[Entry]:
+def _entries(document: Any, pointer: str) -> Iterator[SchemaEntry]:
     if isinstance(document, list):
         for index, tool in enumerate(document):
             yield from _tool(tool, f"{pointer}/{index}")
     elif not isinstance(document, dict):
-        yield Entry("schema", document, pointer, is_tool=False)
+        yield SchemaEntry("schema", document, pointer, is_tool=False)
     elif "jsonrpc" in document or isinstance(at(document, "result", "tools"), list):
         yield from _entries(at(document, "result", "tools") or [], "/result/tools")
     elif "function" in document or document.get("type") == "function" or _schema_field(document):
@@ -91,29 +91,29 @@ def _entries(document: Any, pointer: str) -> Iterator[Entry]:
                 yield from _tools(document[field], f"{pointer}/{field}")
         for path in _ANSWER_PATHS:
             if (schema := at(document, *path, "schema")) is not None:
-                yield Entry(path[0], schema, "/".join([pointer, *path, "schema"]), is_tool=False)
+                yield SchemaEntry(path[0], schema, "/".join([pointer, *path, "schema"]), is_tool=False)
     else:
-        yield Entry("schema", document, pointer, is_tool=False)
+        yield SchemaEntry("schema", document, pointer, is_tool=False)
 
 
-def _tools(tools: Any, pointer: str) -> Iterator[Entry]:
+def _tools(tools: Any, pointer: str) -> Iterator[SchemaEntry]:
     if not isinstance(tools, list):
         raise EdgeserveError(f"#{pointer} is not a list. Put the tools in [ ].")
     return _entries(tools, pointer)
 
 
-def _tool(tool: Any, pointer: str) -> Iterator[Entry]:
+def _tool(tool: Any, pointer: str) -> Iterator[SchemaEntry]:
     if isinstance(at(tool, "function"), dict):
         tool, pointer = tool["function"], f"{pointer}/function"
     kind, strict = at(tool, "type"), at(tool, "strict") is True
     if kind == "namespace":
         yield from _tools(tool.get("tools"), f"{pointer}/tools")
     elif field := _schema_field(tool):
-        yield Entry(tool["name"], tool[field], f"{pointer}/{field}", is_tool=True, strict=strict)
+        yield SchemaEntry(tool["name"], tool[field], f"{pointer}/{field}", is_tool=True, strict=strict)
     elif kind in (None, "function"):  # any other kind is run by its provider, and has no schema
         if not isinstance(at(tool, "name"), str):
             raise EdgeserveError(f"The tool at #{pointer} has no name. Give it one.")
-        yield Entry(tool["name"], _NO_ARGUMENTS, pointer, is_tool=True, strict=strict)
+        yield SchemaEntry(tool["name"], _NO_ARGUMENTS, pointer, is_tool=True, strict=strict)
 
 
 def _schema_field(tool: Any) -> str | None:

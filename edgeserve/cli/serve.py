@@ -2,23 +2,17 @@
 
 import json
 import logging
-import math
+import re
 import signal
 import socket
+from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Annotated
 
 import typer
 
-from edgeserve.cli.cache import prompt_cache_folder
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.serve_flags import (
-    AccessFlags,
-    IdleUnloadOption,
-    LogPromptsOption,
-    ReasoningBudgetOption,
-    SamplingFlags,
-)
+from edgeserve.cli.options import MODEL_HELP, Flags
+from edgeserve.config import Config
 from edgeserve.errors import EdgeserveError
 
 _CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -27,36 +21,69 @@ _EXAMPLE = {
     "tools": [{"type": "function", "function": {"name": "get_weather", "parameters": _CITY}}],
 }
 _OptionalModel = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[MODEL]",
-        help="A name from `edgeserve models`, owner/repository[:QUANT], or a GGUF file. "
-        "[default: offer the best that fits]",
-    ),
+    str | None, typer.Argument(metavar="[MODEL]", help=f"{MODEL_HELP} [default: offer the best that fits]")
 ]
+
+
+def _a_key(key: str | None) -> str | None:
+    if key is not None and not re.fullmatch("[!-~]+", key):
+        raise typer.BadParameter("Use one or more ASCII letters, digits or signs, without spaces.")
+    return key
+
+
+def _names(hosts: list[str] | None) -> list[str] | None:
+    for host in hosts or ():
+        if not re.fullmatch(r"\*|[\w.:\[\]-]+", host):
+            raise typer.BadParameter(f"{host!r} is not a host name, such as host.docker.internal.")
+    return hosts
+
+
+def _origins(origins: list[str] | None) -> list[str] | None:
+    for origin in origins or ():
+        if not re.fullmatch(r"\*|null|[\w+.-]+://[^/*\s]+/?", origin):
+            raise typer.BadParameter(f"{origin!r} is not an origin, such as http://localhost:3000.")
+    return origins
+
+
+@dataclass(frozen=True)
+class AccessFlags:
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1"
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", callback=_a_key, help="Clients must send it.")
+    ] = None
+    allow_keyless: Annotated[
+        bool, typer.Option("--allow-keyless", help="Admit other machines or any web page without a key.")
+    ] = False
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", callback=_names, help="Another name for this server. Repeatable."),
+    ] = None
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", callback=_origins, help="A web origin that may use it. Repeatable."),
+    ] = None
 
 
 def serve(
     *,
     model: _OptionalModel = None,
     access: AccessFlags,
-    flags: LoadFlags,
-    sampling: SamplingFlags,
-    reasoning_budget: ReasoningBudgetOption = -1,
-    idle_unload: IdleUnloadOption = None,
-    log_prompts: LogPromptsOption = False,
+    config: Annotated[Config, Flags("fit", "load", "sampling", "serve")],
+    log_prompts: Annotated[
+        bool, typer.Option("--log-prompts", help="Write every prompt to the log.")
+    ] = False,
 ) -> None:
     """Serve a model behind an OpenAI-compatible endpoint."""
     # Python could not act on Ctrl-C inside a long native call, and no step here minds being killed.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    from edgeserve.api import bind, create_app, listen, run
-    from edgeserve.api.guard import Access, guarded
     from edgeserve.builds import gpu_warning
-    from edgeserve.chat import PROMPT_LOG, Defaults, Worker
     from edgeserve.cli.choosing import choose_model
-    from edgeserve.cli.loading import obtain, planner_for
-    from edgeserve.cli.model_process import start, start_logging, supervise
-    from edgeserve.runtime import IsolatedVocabulary
+    from edgeserve.loader import start, start_logging
+    from edgeserve.scheduler.queue import PROMPT_LOG
+    from edgeserve.server.app import create_app
+    from edgeserve.server.auth import Access, guarded
+    from edgeserve.server.listener import bind, listen, run
 
     start_logging()
     PROMPT_LOG.setLevel(logging.DEBUG if log_prompts else logging.INFO)
@@ -66,34 +93,27 @@ def serve(
 
     if warning := gpu_warning():
         logging.getLogger(__name__).warning("%s", warning)
-    model = model or choose_model(flags)
-    path = obtain(model, flags)
-    child = start(model, flags)
-    vocabulary = IsolatedVocabulary(path)  # while the child loads
-    supervisor, ready = supervise(child, model, flags, path)
-    planner = planner_for(model, vocabulary, ready.capacity, flags)
-
-    defaults = Defaults(sampling.given(), None if reasoning_budget < 0 else reasoning_budget)
-    worker = Worker(planner, supervisor, defaults, idle_unload or math.inf)
+    running = start(model or choose_model(config), config)
+    queue, info = running.queue, running.info
     hosts = [access.host, *(access.allow_host or ())]
     allowed = Access(access.api_key, hosts, access.allow_origin or (), beyond_loopback)
-    app = guarded(create_app(worker, ready.name, ready.capacity, ready.plan, supervisor.is_healthy), allowed)
+    app = guarded(create_app(queue, info.name, info.n_ctx, info.plan, running.process.is_healthy), allowed)
     listen(listener)
     url = _url(listener)
     key = ' -H "Authorization: Bearer $EDGESERVE_API_KEY"' if access.api_key else ""
     print(
         f"\nURL     {url}{' (and from other machines)' if beyond_loopback else ''}",
-        f"Model   {ready.name} ({planner.dialect.name} dialect, {ready.capacity} tokens of context)",
-        f"Draft   {ready.draft}",
-        f"Device  {ready.device}",
-        f"Cache   {_disk_cache_notice(flags)}",
+        f"Model   {info.name} ({queue.planner.dialect.name} dialect, {info.n_ctx} tokens of context)",
+        f"Draft   {info.draft}",
+        f"Device  {info.device}",
+        f"Cache   {_disk_cache_notice(config)}",
         f"\nTry it in a browser at {url.removesuffix('v1')}, or with:",
         f"curl {url}/chat/completions{key} -H 'Content-Type: application/json' -d '{json.dumps(_EXAMPLE)}'\n",
         sep="\n",
         flush=True,
     )
-    run(app, listener, on_exit=worker.stop)
-    worker.join()
+    run(app, listener, on_exit=queue.stop)
+    queue.join()
 
 
 def _require_key_if_open(access: AccessFlags, beyond_loopback: bool) -> None:
@@ -112,8 +132,10 @@ def _require_key_if_open(access: AccessFlags, beyond_loopback: bool) -> None:
             )
 
 
-def _disk_cache_notice(flags: LoadFlags) -> str:
-    if not flags.cache_disk:
+def _disk_cache_notice(config: Config) -> str:
+    from edgeserve.engine.prompt_cache import prompt_cache_folder
+
+    if not config.cache_disk:
         return "no prompts are saved to disk"
     return (
         f"long prompts are saved to disk, in {prompt_cache_folder()}\n"

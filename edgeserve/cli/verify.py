@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
-from edgeserve.cli.verify_flags import RepeatableFlags, RequestFlags, ServerFlags
+from edgeserve.cli.options import Flags
+from edgeserve.cli.verify_target import RequestFlags, ServerFlags, target_for
+from edgeserve.config import Config, Switch
 from edgeserve.errors import EdgeserveError
 from edgeserve.printable import printable
 
@@ -50,10 +52,10 @@ def verify(
     reuse: _Reuse = False,
     requests: RequestFlags,
     server: ServerFlags,
-    flags: RepeatableFlags,
+    # Draft lengths follow the clock, and the size of a batch moves its logits: two runs could differ.
+    config: Annotated[Config, Flags("fit", "load", speculate=Switch.OFF)],
 ) -> None:
     """Test a model's tool calls, in this process or at any OpenAI-compatible server."""
-    from edgeserve.cli.verify_target import target_for
     from edgeserve.verify.case import evenly_spaced, in_categories
     from edgeserve.verify.case_files import read_cases
     from edgeserve.verify.comparison import references
@@ -74,7 +76,7 @@ def verify(
         typer.echo(printable(f"Skipping {line}."), err=True)
     chosen = in_categories(reading.cases, categories) if categories else reading.cases
     chosen = evenly_spaced(chosen, limit or len(chosen))
-    target = target_for(model, server, flags, requests)
+    target = target_for(model, server, config, requests)
     named = {"model": target.setup["model"]}
     cases = [replace(case, request=requests.applied_to(case.request) | named) for case in chosen]
     earlier = references(cases, reference) if reference else None

@@ -3,26 +3,69 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgeserve.cli.load_flags import LoadFlags, Switch
-from edgeserve.cli.verify_flags import RepeatableFlags, RequestFlags, ServerFlags
+from edgeserve.config import Config, Switch
 from edgeserve.errors import EdgeserveError
-from edgeserve.verify.case import Json
-from edgeserve.verify.remote import RemoteModel
-from edgeserve.verify.runner import Model
+
+if TYPE_CHECKING:
+    from edgeserve.verify.runner import Model
+
+
+@dataclass(frozen=True)
+class ServerFlags:
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Test this OpenAI-compatible server instead.")
+    ] = None
+    api_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The server's key."),
+    ] = None
+    concurrency: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Requests at once.")] = 1
+    timeout: Annotated[
+        int, typer.Option(min=1, max=10**6, metavar="SECONDS", help="How long the server may be silent.")
+    ] = 600
+
+
+@dataclass(frozen=True)
+class RequestFlags:
+    temperature: Annotated[
+        float | None, typer.Option(min=0, max=100, metavar="N", help="For every request.")
+    ] = None
+    max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="For every request.")] = None
+    extra_body: Annotated[str, typer.Option(metavar="JSON", help="More fields for every request.")] = "{}"
+
+    def given(self) -> dict[str, Any]:
+        given = vars(self) | {"extra_body": self.extra() or None}
+        return {key: value for key, value in given.items() if value is not None}
+
+    def applied_to(self, request: dict[str, Any]) -> dict[str, Any]:
+        limit = "max_completion_tokens" if "max_completion_tokens" in request else "max_tokens"
+        given = {"temperature": self.temperature, limit: self.max_tokens}
+        return request | {key: value for key, value in given.items() if value is not None}
+
+    def extra(self) -> dict[str, Any]:
+        from edgeserve.verify.json_lines import parse_object
+
+        try:
+            return parse_object(self.extra_body)
+        except ValueError as error:
+            raise EdgeserveError(f"--extra-body is {error}. Give one like '{{\"seed\": 1}}'.") from None
 
 
 @dataclass(frozen=True)
 class Target:
-    setup: Json  # what decides its answers; a run resumes only if this is the same
-    load: Callable[[], Model]
+    setup: dict[str, Any]  # what decides its answers; a run resumes only if this is the same
+    load: Callable[[], "Model"]
 
 
-def target_for(model: str | None, server: ServerFlags, flags: LoadFlags, requests: RequestFlags) -> Target:
-    defaults, extra_body, asking = vars(RepeatableFlags()), requests.extra(), requests.given()
-    loading = {key: str(value) for key, value in vars(flags).items() if value != defaults[key]}
+def target_for(model: str | None, server: ServerFlags, config: Config, requests: RequestFlags) -> Target:
+    from edgeserve.verify.remote import RemoteModel
+
+    defaults, extra_body, asking = vars(Config(speculate=Switch.OFF)), requests.extra(), requests.given()
+    loading = {key: str(value) for key, value in vars(config).items() if value != defaults[key]}
     if server.base_url is not None:
         for flag in (key.replace("_", "-") for key in loading):
             # Not an error, as it may come from a variable that is meant for `serve`.
@@ -34,14 +77,14 @@ def target_for(model: str | None, server: ServerFlags, flags: LoadFlags, request
         raise EdgeserveError("There is nothing to test. Give --model smollm2, or a server's --base-url.")
     if server.concurrency > 1:
         raise EdgeserveError("A model in this process takes one request at a time. Leave out --concurrency.")
-    if flags.draft not in (None, "none") and flags.speculate is Switch.OFF:
+    if config.draft not in (None, "none") and config.speculate is Switch.OFF:
         typer.echo("Ignoring --draft, which needs --speculate on.", err=True)
-    return Target({"model": model, **loading, **asking}, partial(_load, model, flags, extra_body))
+    return Target({"model": model, **loading, **asking}, partial(_load, model, config, extra_body))
 
 
-def _load(model: str, flags: LoadFlags, extra_body: Json) -> Model:
-    from edgeserve.cli.loading import load  # llama.cpp, which testing a server does not need
+def _load(model: str, config: Config, extra_body: dict[str, Any]) -> "Model":
+    from edgeserve.loader import load
     from edgeserve.verify.local import LocalModel
 
-    loaded = load(model, flags)
-    return LocalModel(loaded.engine, loaded.name, extra_body)
+    chat, info = load(model, config)
+    return LocalModel(chat, info.name, extra_body)

@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from edgeserve.cli.fit_flags import ThreadsOption
+from edgeserve.cli.options import Flags
+from edgeserve.config import Config
 from edgeserve.errors import EdgeserveError
 
 _WARNING = (
@@ -26,7 +27,8 @@ def worker(
     port: Annotated[
         int, typer.Option(envvar="EDGESERVE_WORKER_PORT", min=0, max=65535, help="0 takes any free port.")
     ] = 50052,
-    threads: ThreadsOption = None,
+    *,
+    config: Annotated[Config, Flags("threads")],
 ) -> None:
     """Lend this machine's GPUs, or else its CPU and RAM, to `edgeserve serve --rpc`."""
     # Python could not act on Ctrl-C inside the native loop, and a worker has nothing to save.
@@ -43,7 +45,7 @@ def worker(
     name, own_address = (socket.gethostname(), "127.0.0.1") if address == "0.0.0.0" else (host, address)
     banner.append(f"Use it  edgeserve serve MODEL --rpc {name}:{port}")
     threading.Thread(target=_announce, args=(own_address, port, banner), daemon=True).start()
-    run_worker(address, port, lent, threads or cpu_threads())
+    run_worker(address, port, lent, config.threads or cpu_threads())
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:

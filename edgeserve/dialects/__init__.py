@@ -2,17 +2,16 @@
 
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.families import CHATML, DIALECTS, detect, named
-from edgeserve.dialects.markers import Markers
-from edgeserve.dialects.plan import Plan, Start
+from edgeserve.dialects.special_tokens import SpecialTokens
 from edgeserve.dialects.template import Template
-from edgeserve.dialects.turn_grammar import arguments_schema, turn_gbnf
+from edgeserve.dialects.turn_grammar import Constraints, Start, arguments_schema, turn_gbnf
 
 __all__ = [
     "CHATML",
     "DIALECTS",
+    "Constraints",
     "Dialect",
-    "Markers",
-    "Plan",
+    "SpecialTokens",
     "Start",
     "Template",
     "arguments_schema",

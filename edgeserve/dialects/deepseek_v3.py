@@ -1,4 +1,4 @@
-"""DeepSeek V3, R1 and its distills, and V3.1: JSON arguments between marker tokens.
+"""DeepSeek V3, R1 and its distills, and V3.1: JSON arguments between special tokens.
 
 Their templates never list the tools, and lose or garble past calls, so the prompt is written here.
 """
@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from edgeserve.conversation import Conversation, Message
-from edgeserve.dialects.deepseek_markers import ASSISTANT, BOS, EOS, USER
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.rendering import (
+    format_calls,
     render_template,
     shown_tools,
     system_first,
@@ -18,9 +17,14 @@ from edgeserve.dialects.rendering import (
     with_system_text,
 )
 from edgeserve.dialects.shape import SPACED_THINK, TIGHT_THINK, Block, Calls, Shape
-from edgeserve.dialects.spelling import spell_calls
 from edgeserve.dialects.template import Template
 from edgeserve.dialects.wording import describe_tools
+from edgeserve.types import Conversation, Message
+
+BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
+SYSTEM, USER, ASSISTANT = "<｜System｜>", "<｜User｜>", "<｜Assistant｜>"
+DSML = "｜DSML｜"
+
 
 _RESULT = Block("<｜tool▁output▁begin｜>", "<｜tool▁output▁end｜>")
 _RESULTS = Block("<｜tool▁outputs▁begin｜>", "<｜tool▁outputs▁end｜>")
@@ -42,7 +46,7 @@ class _Version:
     calls: Calls
     results: Block = _RESULTS
     between_results: str = "\n"
-    #: What follows the assistant's marker when it is to reason, and when it is not or has done so.
+    #: What follows the assistant's special token when it is to reason, and when it is not or has done so.
     think: str = ""
     no_think: str = ""
     thinks_by_default: bool = True
@@ -52,7 +56,7 @@ class _Version:
         if template.chosen and template.shows_tools:
             return render_template(conversation, template)
         messages = tuple(
-            replace(message, content=message.content + spell_calls(self.calls, message.calls), calls=())
+            replace(message, content=message.content + format_calls(self.calls, message.calls), calls=())
             for message in system_first(conversation)
         )
         if tools := shown_tools(conversation):
@@ -88,7 +92,7 @@ def _dialect(name: str, version: _Version, reasoning: Block | None, **sampling: 
         version.render,
         sampling,
         resumes_after_results=True,
-        prompt_markers=(BOS, EOS, USER, ASSISTANT, _RESULT.around(""), _RESULTS.around("")),
+        prompt_specials=(BOS, EOS, USER, ASSISTANT, _RESULT.around(""), _RESULTS.around("")),
     )
 
 

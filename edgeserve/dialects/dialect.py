@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from edgeserve.conversation import Conversation
 from edgeserve.dialects.shape import Shape
 from edgeserve.dialects.template import Template
+from edgeserve.types import Conversation, Strictness
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Dialect:
     name: str
     shape: Shape
     #: The prompt up to the assistant's turn. The conversation is tidy (see `chat.history`), and its
-    #: text is guarded: it holds no marker, whatever is done with it.
+    #: text is guarded: it holds no special token, whatever is done with it.
     render: Callable[[Conversation, Template], str]
     #: The maker's values, as fields of `decode.Sampling`.
     sampling: Mapping[str, float] = field(default_factory=dict)
@@ -21,16 +21,16 @@ class Dialect:
     reasoning_sampling: Mapping[str, float] = field(default_factory=dict)
     #: Whether `render` tells the model its effort. If not, a low effort becomes a token budget.
     states_effort: bool = False
-    #: Whether the model writes nothing but calls while it sees tools. A turn without one is then
-    #: asked for again, without them.
-    only_calls: bool = False
-    #: What such a model writes, besides an empty list of calls, when it makes none.
+    #: The GBNF of a turn that must be in words although tools are on offer, or else None.
+    words_only: Callable[[Conversation, Strictness], str | None] = lambda conversation, strictness: None
+    #: For a model that only calls or declines while it sees tools: how it declines, besides writing nothing.
+    #: It is then asked again without them.
     refusals: tuple[str, ...] = ()
     #: Whether tool results stand inside the assistant's turn, so that no empty reasoning follows them.
     resumes_after_results: bool = False
     #: Whether `render` shows a system message's tools where it stands. If not, it is given no such message.
     has_late_tools: bool = False
     #: The token that ends a turn, if llama.cpp may not know it for one.
-    end_marker: str = ""
-    #: Markers that `render` writes, besides the template's and the shape's.
-    prompt_markers: tuple[str, ...] = ()
+    end_token: str = ""
+    #: Special tokens that `render` writes, besides the template's and the shape's.
+    prompt_specials: tuple[str, ...] = ()

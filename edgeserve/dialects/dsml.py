@@ -8,14 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects import dsml_opening, plain
-from edgeserve.dialects.deepseek_markers import ASSISTANT, BOS, DSML, EOS, SYSTEM, USER
+from edgeserve.dialects.deepseek_v3 import ASSISTANT, BOS, DSML, EOS, SYSTEM, USER
 from edgeserve.dialects.dialect import Dialect
-from edgeserve.dialects.rendering import render_template, shown_tools, system_first, thinking_by_default
+from edgeserve.dialects.rendering import (
+    format_calls,
+    render_template,
+    shown_tools,
+    system_first,
+    thinking_by_default,
+)
 from edgeserve.dialects.shape import TIGHT_THINK, Calls, Parameters, Shape
-from edgeserve.dialects.spelling import spell_calls
 from edgeserve.dialects.template import Template
+from edgeserve.types import Conversation, Message
 
 _IS_STRING = {"string": "true"} | dict.fromkeys(("number", "boolean", "null", "object", "array"), "false")
 
@@ -33,7 +38,7 @@ def _calls(block: str, prefix: str = DSML) -> Calls:
 
 
 @dataclass(frozen=True)
-class _Version:
+class _DsmlVersion:
     calls: Calls
     #: From BOS to the first turn.
     opening: Callable[[Conversation, Template, Calls], str]
@@ -86,7 +91,7 @@ class _Version:
         return max((at for at, m in enumerate(conversation.messages) if m.role in roles), default=0)
 
     def _spell(self, message: Message) -> str:
-        calls = spell_calls(self.calls, message.calls)
+        calls = format_calls(self.calls, message.calls)
         # V4.1, whose tags have the space, leaves a blank line in a call without arguments.
         return calls.replace(f'">\n</{DSML} invoke>', f'">\n\n</{DSML} invoke>')
 
@@ -112,20 +117,20 @@ def _v4_inputs(messages: Sequence[Message]) -> str:
     return "".join(turns) + ASSISTANT
 
 
-def _dialect(name: str, version: _Version, *, top_p: float, states_effort: bool) -> Dialect:
+def _dialect(name: str, version: _DsmlVersion, *, top_p: float, states_effort: bool) -> Dialect:
     return Dialect(
         name,
         Shape(version.calls, TIGHT_THINK),
         version.render,
         {"temperature": 1.0, "top_p": top_p},
         states_effort=states_effort,
-        prompt_markers=(BOS, EOS, SYSTEM, USER, ASSISTANT),
+        prompt_specials=(BOS, EOS, SYSTEM, USER, ASSISTANT),
     )
 
 
-_V32 = _Version(_calls("function_calls"), dsml_opening.v32, _v32_inputs, keeps_reasoning=False)
-_V4 = _Version(_calls("tool_calls"), dsml_opening.v4, _v4_inputs)
-_V41 = _Version(_calls("calls", f"{DSML} "), dsml_opening.v41, _v4_inputs, has_system_turns=True)
+_V32 = _DsmlVersion(_calls("function_calls"), dsml_opening.v32, _v32_inputs, keeps_reasoning=False)
+_V4 = _DsmlVersion(_calls("tool_calls"), dsml_opening.v4, _v4_inputs)
+_V41 = _DsmlVersion(_calls("calls", f"{DSML} "), dsml_opening.v41, _v4_inputs, has_system_turns=True)
 
 V32 = _dialect("deepseek-v3.2", _V32, top_p=0.95, states_effort=False)
 V4 = _dialect("deepseek-v4", _V4, top_p=1.0, states_effort=True)

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
-from edgeserve.conversation import Conversation, Message, Tool
-from edgeserve.dialects.deepseek_markers import BOS, DSML, SYSTEM, USER
+from edgeserve.dialects.deepseek_v3 import BOS, DSML, SYSTEM, USER
 from edgeserve.dialects.rendering import ANY_OBJECT, paragraphs, render_opening, shown_tools
 from edgeserve.dialects.shape import Calls
 from edgeserve.dialects.template import Template
 from edgeserve.dialects.wording import describe_answer, describe_tools
 from edgeserve.json_values import map_strings
+from edgeserve.types import Conversation, Message, Tool
 
 _Effort = Literal["low", "high", "max"]
 _EFFORTS: dict[str | None, _Effort] = {"minimal": "low", "low": "low", "max": "max"}
@@ -57,7 +57,7 @@ def v41(conversation: Conversation, template: Template, calls: Calls) -> str:
 
 def variables(conversation: Conversation) -> dict[str, Any]:
     """What the DSML templates take besides messages and tools."""
-    schema = conversation.answer_schema
+    schema = conversation.output_schema
     return {
         "reasoning_effort": _effort(conversation),
         "response_format": {"type": "json_object"} if schema == ANY_OBJECT else schema,
@@ -89,7 +89,7 @@ def _from_library(conversation: Conversation, encoding: str) -> str:
 
     functions = [tool["function"] for tool in shown_tools(conversation)]
     system, functions, schema = map_strings(
-        [conversation.messages[0].content, functions, conversation.answer_schema], _as_bytes
+        [conversation.messages[0].content, functions, conversation.output_schema], _as_bytes
     )
     bare = recipe.Conversation(
         [*([recipe.SystemMessage(system)] if system else []), recipe.UserMessage("")],
@@ -113,7 +113,7 @@ def _from_bytes(text: str) -> str:
 
 
 def _own_words(conversation: Conversation, calls: Calls, effort: str = "") -> str:
-    tools, schema = shown_tools(conversation), conversation.answer_schema
+    tools, schema = shown_tools(conversation), conversation.output_schema
     return paragraphs(
         [
             effort if conversation.thinking.enabled else "",

@@ -6,15 +6,21 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects import plain
 from edgeserve.dialects.dialect import Dialect
-from edgeserve.dialects.rendering import render_opening, render_template, shown_tools
+from edgeserve.dialects.rendering import (
+    arguments_as_object,
+    arguments_as_text,
+    format_calls,
+    render_opening,
+    render_template,
+    shown_tools,
+)
 from edgeserve.dialects.shape import TIGHT_THINK, Calls, Shape
-from edgeserve.dialects.spelling import arguments_as_object, arguments_as_text, spell_calls
 from edgeserve.dialects.template import Template
 from edgeserve.dialects.typescript import declare_in_typescript
 from edgeserve.json_values import to_json
+from edgeserve.types import Conversation, Message
 
 _CALLS = Calls(
     open="<|tool_calls_section_begin|>~",
@@ -74,7 +80,7 @@ def _turns(messages: Sequence[Message], reasons: bool) -> Iterator[str]:
         match message.role:
             case "assistant":
                 thought = TIGHT_THINK.around(message.reasoning) if reasons else ""
-                calls = spell_calls(_CALLS, message.calls, first_index=called)
+                calls = format_calls(_CALLS, message.calls, first_index=called)
                 called += len(message.calls)
                 yield _turn(_ASSISTANT, "assistant", thought + message.content + calls)
             case "tool":
@@ -84,8 +90,8 @@ def _turns(messages: Sequence[Message], reasons: bool) -> Iterator[str]:
     yield f"{_ASSISTANT}assistant{_MIDDLE}"
 
 
-def _turn(marker: str, role: str, text: str) -> str:
-    return f"{marker}{role}{_MIDDLE}{text}{_END}"
+def _turn(special: str, role: str, text: str) -> str:
+    return f"{special}{role}{_MIDDLE}{text}{_END}"
 
 
 def _with_kimi_ids(messages: Sequence[Message]) -> Iterator[Message]:
@@ -119,7 +125,7 @@ K2 = Dialect(
     Shape(_CALLS),
     _render_k2,
     {"temperature": 0.6},
-    prompt_markers=(_SYSTEM, _USER, _ASSISTANT, _MIDDLE, _END),
+    prompt_specials=(_SYSTEM, _USER, _ASSISTANT, _MIDDLE, _END),
 )
 LINEAR = replace(K2, name="kimi-linear")
 K2_THINKING = replace(

@@ -1,18 +1,17 @@
-"""Kimi K3: nested tags, built from four marker tokens and plain words. Even a plain answer is wrapped."""
+"""Kimi K3: nested tags, built from four special tokens and plain words. Even a plain answer is wrapped."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgeserve.conversation import Call, Conversation, Message, Tool
 from edgeserve.dialects import plain
 from edgeserve.dialects.dialect import Dialect
-from edgeserve.dialects.rendering import ANY_OBJECT, declare, render_template
+from edgeserve.dialects.rendering import ANY_OBJECT, declare, format_calls, render_template
 from edgeserve.dialects.shape import Block, Calls, Parameters, Shape
-from edgeserve.dialects.spelling import spell_calls
 from edgeserve.dialects.template import Template
 from edgeserve.dialects.wording import describe_answer
 from edgeserve.json_values import to_json
+from edgeserve.types import Call, Conversation, Message, Tool
 
 _END = "<|end_of_msg|>"
 _EFFORTS = {"minimal": "low", "low": "low", "medium": "high", "high": "high"}  # it has no others but "max"
@@ -44,7 +43,7 @@ def _render(conversation: Conversation, template: Template) -> str:
         return "".join(_in_own_words(conversation))
     if not template.shows_tools:
         return plain.render(conversation, template, _CALLS)
-    schema = conversation.answer_schema
+    schema = conversation.output_schema
     return render_template(
         conversation,
         template,
@@ -101,10 +100,10 @@ def _in_own_words(conversation: Conversation) -> Iterator[str]:
             for index, call in enumerate(message.calls, 1):
                 labels[call.id] = f' tool="{call.name}" index="{index}"'
             thought = _THINK.around(message.reasoning) if thinks else ""
-            text = thought + _RESPONSE.around(text) + spell_calls(_CALLS, message.calls)
+            text = thought + _RESPONSE.around(text) + format_calls(_CALLS, message.calls)
         yield _tag("message", f' role="{message.role}"{labels.get(message.call_id, "")}').around(text) + _END
-    if conversation.answer_schema is not None:
-        yield _notice("response-format", describe_answer(conversation.answer_schema))
+    if conversation.output_schema is not None:
+        yield _notice("response-format", describe_answer(conversation.output_schema))
     yield _tag("message", ' role="assistant"').open + (_THINK if thinks else _RESPONSE).open
 
 
@@ -124,6 +123,6 @@ K3 = Dialect(
     {"temperature": 1.0, "top_p": 0.95},
     states_effort=True,
     has_late_tools=True,
-    end_marker=_END,
-    prompt_markers=(_END,),
+    end_token=_END,
+    prompt_specials=(_END,),
 )

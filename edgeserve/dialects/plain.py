@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.rendering import (
     as_plain_chat,
@@ -15,6 +14,7 @@ from edgeserve.dialects.rendering import (
 from edgeserve.dialects.shape import SPACED_THINK, Calls, Shape
 from edgeserve.dialects.template import Template
 from edgeserve.dialects.wording import describe_tools, report_results
+from edgeserve.types import Conversation, Message
 
 CALLS = Calls(
     open="~",

@@ -3,12 +3,12 @@
 import logging
 from functools import partial
 
-from edgeserve.conversation import Conversation
 from edgeserve.dialects import plain
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.rendering import render_template
 from edgeserve.dialects.shape import SPACED_THINK, Block, Calls, Parameters, Shape
 from edgeserve.dialects.template import Template, TemplateError
+from edgeserve.types import Conversation
 
 _log = logging.getLogger(__name__)
 

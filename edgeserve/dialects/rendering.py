@@ -6,13 +6,44 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from edgeserve.conversation import Call, Conversation, Message, Tool
-from edgeserve.dialects.shape import Calls
-from edgeserve.dialects.spelling import arguments_as_object, spell_calls
+from edgeserve.dialects.shape import Calls, Parameters, spell
 from edgeserve.dialects.template import Template, TemplateError
+from edgeserve.json_values import json_type, to_json
+from edgeserve.types import Call, Conversation, Message, Tool
 
 #: The schema of `response_format: json_object`.
 ANY_OBJECT = {"type": "object"}
+
+
+def arguments_as_text(call: Call) -> str:
+    """The client's spelling is usually the model's own, and then the prompt cache still holds it."""
+    return call.arguments.strip() or "{}"
+
+
+def arguments_as_object(call: Call) -> dict[str, Any]:
+    parsed = call.parsed()
+    return {"arguments": call.arguments} if parsed is None else parsed
+
+
+def format_calls(shape: Calls, calls: Sequence[Call], first_index: int = 1) -> str:
+    if not calls:
+        return ""
+    written = (
+        spell(shape.head, name=call.name, index=index)
+        + (_members(shape.parameters, call) if shape.parameters else arguments_as_text(call))
+        + spell(shape.tail)
+        for index, call in enumerate(calls, first_index)
+    )
+    return (spell(shape.open) + spell(shape.separator).join(written) + spell(shape.close)).rstrip()
+
+
+def _members(parameters: Parameters, call: Call) -> str:
+    def member(key: str, value: Any) -> str:
+        kind = parameters.types.get(json_type(value))
+        text = value if isinstance(value, str) else to_json(value)
+        return spell(parameters.head, key=parameters.escape(key), type=kind) + text + spell(parameters.tail)
+
+    return "".join(member(key, value) for key, value in arguments_as_object(call).items())
 
 
 def declare(tool: Tool) -> dict[str, Any]:
@@ -52,11 +83,11 @@ def render_template(
     return render(alternating(conversation.messages))
 
 
-def render_opening(conversation: Conversation, template: Template, user_marker: str, **variables: Any) -> str:
+def render_opening(conversation: Conversation, template: Template, user_token: str, **variables: Any) -> str:
     """All that `template` writes before the first turn: its wording, without its faults in history."""
     system = [message for message in conversation.messages[:1] if message.role == "system"]
     bare = replace(conversation, messages=(*system, Message("user")))
-    return render_template(bare, template, **variables).rpartition(user_marker)[0]
+    return render_template(bare, template, **variables).rpartition(user_token)[0]
 
 
 def thinking_by_default(conversation: Conversation, enabled: bool) -> Conversation:
@@ -122,7 +153,7 @@ def as_plain_chat(
             continue
         for message in run:
             names.update((call.id, call.name) for call in message.calls)
-            text = "\n".join(filter(None, [message.content, spell_calls(shape, message.calls).lstrip()]))
+            text = "\n".join(filter(None, [message.content, format_calls(shape, message.calls).lstrip()]))
             plain.append(replace(message, content=text, calls=()))
     return tuple(plain)
 

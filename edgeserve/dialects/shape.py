@@ -67,11 +67,24 @@ class Calls:
     parameters: Parameters | None = None  # None for arguments as one JSON object
     may_be_empty: bool = False  # whether `open` and `close` alone mean "no call"
     may_dangle: bool = False  # whether `separator` may follow the last call too
+    #: The made-up tool in the example that we write into a prompt. A weak model copies it.
+    example_tool: str = "first_tool"
 
     @property
     def trigger(self) -> str:
         """The text at which an answer's text ends and its calls begin."""
         return first_literal(self.open + self.head)
+
+    @property
+    def around_names(self) -> tuple[str, str]:
+        """The characters that stand before the name of a tool or a key, and those that stand after it."""
+        heads = self.head + (self.parameters.head if self.parameters else "")
+        pairs = [('"', '"'), *re.findall(r"(?s)(.)\$(?:name|key)(.)", heads)]
+        return "".join(before for before, _ in pairs), "".join(after for _, after in pairs)
+
+    @property
+    def before_raw_string(self) -> str:
+        return str(parts(self.parameters.head)[-1]) if self.parameters else ""
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
-from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.rendering import as_plain_chat, render_template, shown_tools, with_system_text
 from edgeserve.dialects.shape import Calls, Shape
 from edgeserve.dialects.template import Template
+from edgeserve.grammar import text_without, to_gbnf
+from edgeserve.grammar.tree import Chars, concat
 from edgeserve.json_values import to_json
+from edgeserve.types import Conversation, Message, Strictness
 
 _CALLS = Calls(
     open="~<tool_call>~[~",
@@ -17,6 +19,7 @@ _CALLS = Calls(
     tail="~}~",
     separator=",~ ",
     close="]~</tool_call>",
+    example_tool="first_function",
     may_be_empty=True,
     may_dangle=True,  # as in the prompt's example; held to one more call, a small model never stops
 )
@@ -38,6 +41,10 @@ Give each argument the type that its schema names. When no call is needed, write
 ... (one entry for each further call)
 ]</tool_call>"""
 _ANSWER_NOW = "\n\nCall nothing more. Using this result, answer my question in a plain sentence."
+# Not whitespace, nor < [ ` or {.
+_FIRST_OF_WORDS = Chars(
+    ((0x21, 0x3B), (0x3D, 0x5A), (0x5C, 0x5F), (0x61, 0x7A), (0x7C, 0xD7FF), (0xE000, 0x10FFFF))
+)
 
 
 def render(conversation: Conversation, template: Template) -> str:
@@ -51,7 +58,7 @@ def _asking_for_answers(conversation: Conversation) -> Iterator[Message]:
     """Ask wherever words follow a result, so that a turn reads the same once it is history."""
     for message, following in zip_longest(conversation.messages, conversation.messages[1:]):
         if following is None:
-            words_follow = conversation.tool_choice != "required" and conversation.answer_schema is None
+            words_follow = conversation.tool_choice != "required" and conversation.output_schema is None
         else:
             words_follow = following.role == "assistant" and not following.calls
         asks = message.role == "tool" and words_follow and not message.is_retry
@@ -62,11 +69,27 @@ def _report(results: list[tuple[str, str]]) -> str:
     return "\n".join(f"{name} returned: {result}" for name, result in results)
 
 
+def _must_use_words(conversation: Conversation, strictness: Strictness) -> bool:
+    """After a result, this model would make the same call again, for ever."""
+    *earlier, last = conversation.messages
+    if conversation.tool_choice == "none":  # the tools are hidden, but it would copy the calls that it sees
+        return last.role != "assistant" and any(message.calls for message in earlier)
+    after_result = last.role == "tool" and not last.is_retry
+    return conversation.tool_choice == "auto" and after_result and strictness is not Strictness.OFF
+
+
+def _words_only(conversation: Conversation, strictness: Strictness) -> str | None:
+    """Denied only its call tag, the model would misspell it or write the JSON bare."""
+    if not _must_use_words(conversation, strictness):
+        return None
+    return to_gbnf(concat(_FIRST_OF_WORDS, text_without(_CALLS.trigger)))
+
+
 SMOLLM2 = Dialect(
     "smollm2",
     Shape(_CALLS),
     render,
     {"temperature": 0.2, "top_p": 0.9},
-    only_calls=True,
+    words_only=_words_only,
     refusals=("[]", "The query cannot be answered with the provided tools."),
 )

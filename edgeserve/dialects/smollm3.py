@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgeserve.conversation import Conversation, Message
 from edgeserve.dialects.dialect import Dialect
 from edgeserve.dialects.plain import CALLS
 from edgeserve.dialects.rendering import (
@@ -18,6 +17,7 @@ from edgeserve.dialects.shape import Block, Shape
 from edgeserve.dialects.template import Template
 from edgeserve.dialects.wording import describe_tools
 from edgeserve.json_values import to_json
+from edgeserve.types import Conversation, Message
 
 _THINK = Block("<think>~\n", "~\n</think>~\n")
 _NO_THOUGHT = _THINK.around("")
@@ -63,5 +63,5 @@ SMOLLM3 = Dialect(
     Shape(CALLS, _THINK),
     _render,
     {"temperature": 0.6, "top_p": 0.95},
-    prompt_markers=(_RESULT.around(""),),
+    prompt_specials=(_RESULT.around(""),),
 )

@@ -1,12 +1,12 @@
-"""One grammar for a whole turn, from its shape and its plan."""
+"""What one turn may hold, and the grammar for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
-from edgeserve.dialects.markers import Markers
-from edgeserve.dialects.plan import Plan, Start
 from edgeserve.dialects.shape import Block, Gap, Parameters, Part, Shape, Slot, first_literal, parts
+from edgeserve.dialects.special_tokens import SpecialTokens
 from edgeserve.grammar import (
     ANY_CHAR,
     SPACE,
@@ -26,7 +26,7 @@ from edgeserve.grammar.tree import (
     Node,
     Repeat,
     Rule,
-    Token,
+    TokenId,
     choice,
     concat,
     optional,
@@ -40,15 +40,46 @@ _ANY_TEXT = Rule("text", Repeat(ANY_CHAR))
 _PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None"}
 
 
-def turn_gbnf(shape: Shape, markers: Markers, plan: Plan) -> str:
-    return to_gbnf(_Turn(shape, markers, plan).whole())
+class Start(Enum):
+    """Where in the turn the prompt leaves off."""
+
+    BEFORE_REASONING = auto()  # which the model may skip
+    IN_REASONING = auto()
+    BEFORE_TEXT = auto()
+    IN_TEXT = auto()
 
 
-def arguments_schema(schema: Any, shape: Shape, markers: Markers) -> CompiledSchema:
+@dataclass(frozen=True)
+class Constraints:
+    start: Start
+    #: The tools that may be called, each with the schema of its arguments.
+    tools: Mapping[str, CompiledSchema] = field(default_factory=dict)
+    #: Those that are not held to it, and take any object.
+    loose: frozenset[str] = frozenset()
+    must_call: bool = False
+    parallel: bool = True
+    output_schema: CompiledSchema | None = None
+    #: All the request's tools, even those that may not be called. With none, call markup is text.
+    declared: frozenset[str] = frozenset()
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether the turn cannot be free text."""
+        return self.must_call or self.output_schema is not None
+
+    def keys_of(self, tool: str) -> tuple[str, ...]:
+        return self.tools[tool].declared_keys(()) if tool in self.tools else ()
+
+
+def turn_gbnf(shape: Shape, special_tokens: SpecialTokens, constraints: Constraints) -> str:
+    return to_gbnf(_Turn(shape, special_tokens, constraints).whole())
+
+
+def arguments_schema(schema: Any, shape: Shape, special_tokens: SpecialTokens) -> CompiledSchema:
     """A tool's schema, compiled for the way in which `shape` writes arguments."""
     if shape.calls.parameters is None:
         return compile_arguments(schema)
-    tags = _MemberTags(shape.calls.parameters, markers)
+    tags = _MemberTags(shape.calls.parameters, special_tokens)
     compiled = compile_arguments(schema, tags)
     for rule in tags.words:
         rule.body = _or_python(rule.body)
@@ -56,11 +87,11 @@ def arguments_schema(schema: Any, shape: Shape, markers: Markers) -> CompiledSch
 
 
 class _Turn:
-    def __init__(self, shape: Shape, markers: Markers, plan: Plan) -> None:
-        self._shape, self._markers, self._plan = shape, markers, plan
+    def __init__(self, shape: Shape, special_tokens: SpecialTokens, constraints: Constraints) -> None:
+        self._shape, self._special_tokens, self._constraints = shape, special_tokens, constraints
 
     def whole(self) -> Node:
-        shape, start = self._shape, self._plan.start
+        shape, start = self._shape, self._constraints.start
         reasoning: Node = EMPTY
         if shape.reasoning and start is Start.IN_REASONING:
             reasoning = self._reasoning(shape.reasoning)
@@ -70,49 +101,53 @@ class _Turn:
         return concat(reasoning, opening, self._answer(), self._markup(shape.close + shape.end))
 
     def _reasoning(self, block: Block) -> Node:
-        """Anything at all up to the closer, the other markers included."""
+        """Anything at all up to the closer, the other special tokens included."""
         closer = first_literal(block.close)
-        if not self._markers.tokens_in(closer):
+        if not self._special_tokens.tokens_in(closer):
             return self._text_then(parts(block.close), _BREAK)
-        tokens = self._markers.tokens
-        runs = self._markers.split(closer)
+        tokens = self._special_tokens.tokens
+        runs = self._special_tokens.split(closer)
         first, *rest = (step for run in runs for step in ([run] if run in tokens else run))
         anything = self._any_but(first)
         if rest:  # the closer's first token may also begin another tag
             swerve = self._any_but(first, rest[-1])
             for step in reversed(rest[:-1]):
                 swerve = choice(self._any_but(first, step), concat(step, swerve))
-            anything = choice(anything, concat(Token(tokens[first]), swerve))
+            anything = choice(anything, concat(TokenId(tokens[first]), swerve))
         return Rule(
-            "reasoning", concat(Repeat(anything), _sequence(self._markers, parts(block.close), _BREAK))
+            "reasoning", concat(Repeat(anything), _sequence(self._special_tokens, parts(block.close), _BREAK))
         )
 
     def _any_but(self, *barred: str) -> Node:
-        """One character or marker token, other than those `barred` and the end of the turn."""
-        tokens = self._markers.tokens
-        others = (Token(tokens[text]) for text in tokens if text not in (*barred, self._shape.end))
+        """One character or special token, other than those `barred` and the end of the turn."""
+        tokens = self._special_tokens.tokens
+        others = (TokenId(tokens[text]) for text in tokens if text not in (*barred, self._shape.end))
         characters = "".join(text for text in barred if text not in tokens)
         return choice(as_written(ALL & ~chars(characters)), *others)
 
     def _answer(self) -> Node:
-        plan, text_close = self._plan, self._shape.text.close
+        constraints, text_close = self._constraints, self._shape.text.close
         calls = (*parts(self._shape.calls.open), *self._before_name())
-        rest = self._rest_of_calls() if plan.tools else EMPTY
-        opener = concat(_sequence(self._markers, calls[:1], _BREAK), _sequence(self._markers, calls[1:]))
+        rest = self._rest_of_calls() if constraints.tools else EMPTY
+        opener = concat(
+            _sequence(self._special_tokens, calls[:1], _BREAK), _sequence(self._special_tokens, calls[1:])
+        )
         bare_calls = concat(self._markup(text_close), opener, rest)
-        if plan.must_call:
+        if constraints.must_call:
             return bare_calls
-        if plan.answer:
-            answer = concat(plan.answer.root, self._markup(text_close))
-            return choice(answer, bare_calls) if plan.tools else answer
+        if constraints.output_schema:
+            answer = concat(constraints.output_schema.root, self._markup(text_close))
+            return choice(answer, bare_calls) if constraints.tools else answer
         if text_close:
-            more = optional(concat(_sequence(self._markers, calls), rest)) if plan.tools else EMPTY
+            more = (
+                optional(concat(_sequence(self._special_tokens, calls), rest)) if constraints.tools else EMPTY
+            )
             return concat(self._text_then(parts(text_close)), more)
 
         trigger = self._shape.calls.trigger
-        reserved = plan.reserves_calls and not self._markers.tokens_in(trigger)
+        reserved = constraints.declared and not self._special_tokens.tokens_in(trigger)
         text = text_without(trigger) if reserved else _ANY_TEXT
-        if not plan.tools:
+        if not constraints.tools:
             return text
         if self._shape.calls.may_be_empty:
             none = self._text_then(parts(self._shape.calls.open + self._shape.calls.close))
@@ -126,25 +161,29 @@ class _Turn:
         """From the first call's name to the end of the last call's markup."""
         calls = self._shape.calls
         after_name = _split(calls.head, "name")[1]
-        middle = Rule("after-name", _sequence(self._markers, after_name))
-        anything = arguments_schema({}, self._shape, self._markers)
-        schemas = {**self._plan.tools, **dict.fromkeys(self._plan.loose, anything)}
+        middle = Rule("after-name", _sequence(self._special_tokens, after_name))
+        anything = arguments_schema({}, self._shape, self._special_tokens)
+        schemas = {**self._constraints.tools, **dict.fromkeys(self._constraints.loose, anything)}
         named = one_of({name: concat(middle, schema.root) for name, schema in schemas.items()})
         call = Rule("call", concat(named, self._markup(calls.tail)))
-        another = concat(self._markup(calls.separator), _sequence(self._markers, self._before_name()), call)
-        more = Repeat(another) if self._plan.parallel else EMPTY
+        another = concat(
+            self._markup(calls.separator), _sequence(self._special_tokens, self._before_name()), call
+        )
+        more = Repeat(another) if self._constraints.parallel else EMPTY
         dangling = optional(self._markup(calls.separator)) if calls.may_dangle else EMPTY
         return Rule("calls", concat(call, more, dangling, self._markup(calls.close)))
 
     def _text_then(self, markup: tuple[Part, ...], gap: Node = _GAP) -> Node:
         """Free text that ends at the first literal of `markup`, and then the rest of `markup`."""
         at, literal = next((at, part) for at, part in enumerate(markup) if isinstance(part, str))
-        if self._markers.tokens_in(literal):  # no character rule matches a token that the grammar names
-            return concat(_ANY_TEXT, _sequence(self._markers, markup[at:], gap))
-        return concat(text_through(literal), _sequence(self._markers, markup[at + 1 :], gap))
+        if self._special_tokens.tokens_in(
+            literal
+        ):  # no character rule matches a token that the grammar names
+            return concat(_ANY_TEXT, _sequence(self._special_tokens, markup[at:], gap))
+        return concat(text_through(literal), _sequence(self._special_tokens, markup[at + 1 :], gap))
 
     def _markup(self, markup: str) -> Node:
-        return _sequence(self._markers, parts(markup))
+        return _sequence(self._special_tokens, parts(markup))
 
 
 @dataclass(frozen=True)
@@ -152,13 +191,13 @@ class _MemberTags:
     """A format's tagged members, as the schema compiler's `Tags`."""
 
     parameters: Parameters
-    markers: Markers
+    special_tokens: SpecialTokens
     #: Booleans and nulls that Python may spell too. The compiler fills in their rules last.
     words: list[Rule] = field(default_factory=list, compare=False)
 
     @property
     def before_key(self) -> Node:
-        return _sequence(self.markers, _split(self.parameters.head, "key")[0])
+        return _sequence(self.special_tokens, _split(self.parameters.head, "key")[0])
 
     @property
     def key_end(self) -> str:
@@ -167,20 +206,20 @@ class _MemberTags:
     @property
     def string_end(self) -> str:
         closer = first_literal(self.parameters.tail)
-        return "" if self.markers.tokens_in(closer) else closer
+        return "" if self.special_tokens.tokens_in(closer) else closer
 
     def spell(self, key: str) -> str:
         return self.parameters.escape(key)
 
     def after_key(self, values: Mapping[str, Node]) -> Node:
         after_key, types = self.parameters.head.partition("$key")[2], self.parameters.types
-        tail = _sequence(self.markers, parts(self.parameters.tail))
+        tail = _sequence(self.special_tokens, parts(self.parameters.tail))
         if not types:
             words = {kind: Rule(kind, values[kind]) for kind in ("boolean", "null") if kind in values}
             self.words.extend(words.values())
             either = {**values, **words}.values()
-            return concat(_sequence(self.markers, parts(after_key)), choice(*either), tail)
-        before_type, after_type = (_sequence(self.markers, half) for half in _split(after_key, "type"))
+            return concat(_sequence(self.special_tokens, parts(after_key)), choice(*either), tail)
+        before_type, after_type = (_sequence(self.special_tokens, half) for half in _split(after_key, "type"))
         typed = {
             spelling: concat(
                 after_type, choice(*(values[kind] for kind in values if types[kind] == spelling))
@@ -206,13 +245,16 @@ def _split(markup: str, slot: str) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
     return parts(before), parts(after)
 
 
-def _sequence(markers: Markers, markup: tuple[Part, ...], gap: Node = _GAP) -> Node:
+def _sequence(special_tokens: SpecialTokens, markup: tuple[Part, ...], gap: Node = _GAP) -> Node:
     def nodes(part: Part) -> list[Node | str]:
         match part:
             case Gap():
                 return [gap]
             case Slot():
                 return [_INDEX]  # the only slot that is not filled from a schema
-        return [Token(markers.tokens[run]) if run in markers.tokens else run for run in markers.split(part)]
+        return [
+            TokenId(special_tokens.tokens[run]) if run in special_tokens.tokens else run
+            for run in special_tokens.split(part)
+        ]
 
     return concat(*(node for part in markup for node in nodes(part)))

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from edgeserve.conversation import Call
+from edgeserve.dialects.rendering import format_calls
 from edgeserve.dialects.shape import Calls
-from edgeserve.dialects.spelling import spell_calls
 from edgeserve.json_values import to_json
+from edgeserve.types import Call
 
 _TOOLS = """\
 ## Tools
@@ -27,7 +27,7 @@ _EXAMPLE = (
 
 def describe_tools(tools: Sequence[dict[str, Any]], shape: Calls) -> str:
     listing = "\n".join(to_json(tool["function"]) for tool in tools)
-    return _TOOLS.format(listing=listing, example=spell_calls(shape, _EXAMPLE).lstrip())
+    return _TOOLS.format(listing=listing, example=format_calls(shape, _EXAMPLE).lstrip())
 
 
 def describe_answer(schema: Any) -> str:

@@ -3,51 +3,52 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from edgeserve.fit.budget import Budget
-from edgeserve.fit.plan import Profile, Setup, Usage, Wishes, tally
-from edgeserve.runtime import Buffers, Placement, Settings, Weights
+from edgeserve.fit.plan import Budget, Footprint, Overrides, Profile, Setup, tally
+from edgeserve.runtime import Buffers, Placement, Settings, WeightSizes
 
 
-def place(model: Profile, capacity: int, settings: Settings, budget: Budget, wishes: Wishes) -> Setup | None:
+def place(
+    model: Profile, n_ctx: int, settings: Settings, budget: Budget, overrides: Overrides
+) -> Setup | None:
     """A dry run takes time, so a placement gets one only if it would fit with the last one's buffers."""
     weights = model.weights
     buffers = Buffers((0,) * len(weights.layers), (0,) * len(budget.devices))
 
-    def fits(usage: tuple[Usage, ...]) -> bool:
+    def fits(usage: tuple[Footprint, ...]) -> bool:
         return budget.holds([each.total for each in usage])
 
     def placements(gpu_layers: int, cpu_moe: int) -> Iterator[Placement]:
-        shares = _shared_out(gpu_layers, wishes.tensor_split or budget.room[1:])
+        shares = _shared_out(gpu_layers, overrides.tensor_split or budget.room[1:])
         yield Placement(budget.devices, (len(weights.layers) - gpu_layers, *shares), cpu_moe)
         # Layers differ in size, most of all when only some have their experts with them.
-        if len(shares) > 1 and not wishes.tensor_split:
+        if len(shares) > 1 and not overrides.tensor_split:
             for _ in range(2):  # the second time, with what the first has shown of the buffers
                 layers = _filled(gpu_layers, cpu_moe, weights, buffers, budget)
                 yield Placement(budget.devices, layers, cpu_moe)
 
-    for gpu_layers, cpu_moe in _offloads(weights, wishes, has_gpu=len(budget.devices) > 1):
+    for gpu_layers, cpu_moe in _offloads(weights, overrides, has_gpu=len(budget.devices) > 1):
         for placement in placements(gpu_layers, cpu_moe):
             if fits(tally(placement, weights, buffers)):
-                buffers = model.measure(placement, capacity, settings)
+                buffers = model.measure(placement, n_ctx, settings)
                 if fits(usage := tally(placement, weights, buffers)):
-                    return Setup(placement, capacity, settings, usage)
+                    return Setup(placement, n_ctx, settings, usage)
     return None
 
 
-def _offloads(weights: Weights, wishes: Wishes, has_gpu: bool) -> Iterator[tuple[int, int]]:
+def _offloads(weights: WeightSizes, overrides: Overrides, has_gpu: bool) -> Iterator[tuple[int, int]]:
     """GPU layers and `cpu_moe`, best first. Every token reads all attention, so the experts leave first."""
     layers = len(weights.layers)
-    most = layers if wishes.gpu_layers in (None, -1) else min(wishes.gpu_layers or 0, layers)
+    most = layers if overrides.gpu_layers in (None, -1) else min(overrides.gpu_layers or 0, layers)
     if not (has_gpu and most):
         yield 0, 0
         return
-    if wishes.cpu_moe is None:
+    if overrides.cpu_moe is None:
         cpu_moes = [0, *(layer + 1 for layer, size in enumerate(weights.experts) if size)]
     else:
-        cpu_moes = [min(wishes.cpu_moe, layers - 1) if any(weights.experts) else 0]
+        cpu_moes = [min(overrides.cpu_moe, layers - 1) if any(weights.experts) else 0]
     for cpu_moe in cpu_moes:
         yield most, cpu_moe
-    if wishes.gpu_layers is None:
+    if overrides.gpu_layers is None:
         for fewer in reversed(range(most)):
             yield fewer, cpu_moes[-1] if fewer else 0
 
@@ -59,7 +60,7 @@ def _shared_out(layers: int, proportions: Sequence[float]) -> list[int]:
 
 
 def _filled(
-    gpu_layers: int, cpu_moe: int, weights: Weights, buffers: Buffers, budget: Budget
+    gpu_layers: int, cpu_moe: int, weights: WeightSizes, buffers: Buffers, budget: Budget
 ) -> tuple[int, ...]:
     """From the last layer back, each GPU takes what it can hold. The first GPU takes the rest."""
     layers, counts = len(weights.layers), [0] * len(budget.devices)

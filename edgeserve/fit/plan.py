@@ -1,26 +1,58 @@
 """What the search takes, and what it gives."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
-from edgeserve.runtime import Buffers, Placement, Settings, Weights
+from edgeserve.runtime import Buffers, Device, Placement, Settings, WeightSizes
+
+GIB = 2**30
+# For what a dry run cannot see: a driver's own pools, the desktop, and this program.
+_MARGIN = GIB
+
+
+@dataclass(frozen=True)
+class Budget:
+    devices: tuple[Device, ...]  # the CPU first
+    room: tuple[int, ...]  # bytes
+
+    @classmethod
+    def of(cls, devices: Sequence[Device]) -> Budget:
+        return cls(tuple(devices), tuple(max(each.free - _MARGIN, each.free // 2) for each in devices))
+
+    def holds(self, sizes: Sequence[int]) -> bool:
+        return min(self.less(sizes).room) >= 0
+
+    def less(self, sizes: Sequence[int]) -> Budget:
+        """What is left after taking `sizes`, one for each device."""
+        taken = self.ram_for(sizes), *sizes[1:]
+        return replace(self, room=tuple(room - size for room, size in zip(self.room, taken, strict=True)))
+
+    def ram_for(self, sizes: Sequence[int]) -> int:
+        in_ram = (device.kind in ("cpu", "integrated") for device in self.devices)
+        return sum(size for size, counts in zip(sizes, in_ram, strict=True) if counts)
+
+    def with_room(self, index: int, room: int) -> Budget:
+        return replace(self, room=(*self.room[:index], room, *self.room[index + 1 :]))
 
 
 class Profile(Protocol):
     """A model as the search sees it. `edgeserve.runtime.DryRun` is the exact one."""
 
-    weights: Weights
+    weights: WeightSizes
     trained_context: int
 
-    def measure(self, placement: Placement, capacity: int, settings: Settings) -> Buffers:
+    def measure(self, placement: Placement, n_ctx: int, settings: Settings) -> Buffers:
         """Raises `ModelError` for settings that the model cannot run with."""
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     """The choices that the user has made. None leaves one to the search, and -1 layers is all."""
 
-    capacity: int | None = None
+    n_ctx: int | None = None
     gpu_layers: int | None = None
     cpu_moe: int | None = None
     tensor_split: tuple[float, ...] | None = None
@@ -33,7 +65,7 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Usage:
+class Footprint:
     """The bytes that a model takes of one device."""
 
     weights: int = 0
@@ -50,9 +82,9 @@ class Setup:
     """How one model is loaded, and what that takes of each device."""
 
     placement: Placement
-    capacity: int
+    n_ctx: int
     settings: Settings
-    usage: tuple[Usage, ...]
+    usage: tuple[Footprint, ...]
 
     @property
     def totals(self) -> list[int]:
@@ -60,7 +92,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     target: Setup
     draft: Setup | None = None
 
@@ -70,7 +102,7 @@ class Plan:
         return [sum(sizes) for sizes in zip(*(setup.totals for setup in setups), strict=True)]
 
 
-def tally(placement: Placement, weights: Weights, buffers: Buffers) -> tuple[Usage, ...]:
+def tally(placement: Placement, weights: WeightSizes, buffers: Buffers) -> tuple[Footprint, ...]:
     usages, start = [], 0
     for index, count in enumerate(placement.layers):
         end = start + count
@@ -81,6 +113,6 @@ def tally(placement: Placement, weights: Weights, buffers: Buffers) -> tuple[Usa
             size += sum(weights.experts[max(start, placement.cpu_moe) : end])
             size += weights.tied if end == len(weights.layers) else 0
         compute = buffers.compute[index] if count or index == 0 else 0
-        usages.append(Usage(size, sum(buffers.cache[start:end]), compute))
+        usages.append(Footprint(size, sum(buffers.cache[start:end]), compute))
         start = end
     return tuple(usages)

@@ -1,15 +1,16 @@
-"""A plan in a few lines."""
+"""A plan in a few lines, what it gives up, and what would fit if nothing does."""
 
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from edgeserve.fit.budget import GIB
-from edgeserve.fit.plan import Plan
+from edgeserve.fit.plan import GIB, MemoryPlan, Overrides
+from edgeserve.fit.search import Search
 from edgeserve.runtime import cpu_threads
 
 #: The flag behind each wish that bears on memory.
 FLAGS = {
-    "capacity": "--ctx",
+    "n_ctx": "--ctx",
     "gpu_layers": "--gpu-layers",
     "cpu_moe": "--n-cpu-moe",
     "tensor_split": "--tensor-split",
@@ -37,12 +38,12 @@ class Share:
         return f"{self.device}: {self.held}, {size_of(total)} of {size_of(self.free)} ({parts})"
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: MemoryPlan) -> str:
     """A line for each device in use, and then the flags. It is indented to follow a label."""
     return "\n        ".join([*map(str, device_shares(plan)), as_flags(plan)])
 
 
-def device_shares(plan: Plan) -> Iterator[Share]:
+def device_shares(plan: MemoryPlan) -> Iterator[Share]:
     """Of the devices in use, with the CPU last."""
     devices, threads = plan.target.placement.devices, plan.target.settings.threads or cpu_threads()
     for index in (*range(1, len(devices)), 0):
@@ -53,12 +54,12 @@ def device_shares(plan: Plan) -> Iterator[Share]:
             yield Share(name, _held(plan, index), {**parts, "draft": total - usage.total}, device.free)
 
 
-def as_flags(plan: Plan) -> str:
+def as_flags(plan: MemoryPlan) -> str:
     """The flags that would make the same choices."""
     placement, settings = plan.target.placement, plan.target.settings
     shares = placement.layers[1:]
     chosen = {
-        "capacity": plan.target.capacity,
+        "n_ctx": plan.target.n_ctx,
         "gpu_layers": placement.gpu_layers if shares else None,
         "cpu_moe": placement.cpu_moe or None,
         "tensor_split": ",".join(map(str, shares)) if len(shares) > 1 and any(shares) else None,
@@ -79,10 +80,50 @@ def _unit(size: int) -> int:
     return GIB if size >= GIB else 2**20
 
 
-def _held(plan: Plan, index: int) -> str:
+def _held(plan: MemoryPlan, index: int) -> str:
     placement = plan.target.placement
     count, layers = placement.layers[index], sum(placement.layers)
     held = [f"all {layers} layers" if count == layers else f"{count} of {layers} layers"] if count else []
     if index == 0 and placement.cpu_moe > count:
         held.append(f"the experts of the first {placement.cpu_moe} layers")
     return " and ".join(held) or ("the draft" if index else "the embeddings")
+
+
+def warnings_about(search: Search, plan: MemoryPlan) -> list[str]:
+    """What the plan gave up that a user would miss."""
+    notes = []
+    if plan.target.n_ctx < search.wanted_capacity:
+        notes.append(
+            f"Memory holds only {plan.target.n_ctx} tokens of context, not {search.wanted_capacity}. "
+            "An agent may need more: a smaller quantization would leave room."
+        )
+    wants_gpu = len(search.budget.devices) > 1 and search.overrides.gpu_layers is None
+    if wants_gpu and not plan.target.placement.gpu_layers:
+        notes.append("Not one layer fits in the GPU's free memory. Close the programs that hold it.")
+    if len(search.budget.devices) == 1 and search.overrides.gpu_layers:
+        notes.append("--gpu-layers has no effect, since llama.cpp has no GPU. See `edgeserve doctor`.")
+    if search.draft and not plan.draft:
+        notes.append("Memory has no room for the draft model, so it is left out.")
+    return notes
+
+
+def what_would_fit(search: Search) -> str:
+    """For a search that found nothing."""
+    free = replace(search, overrides=Overrides())
+    given = [
+        flag for wish, flag in FLAGS.items() if vars(search.overrides)[wish] != vars(free.overrides)[wish]
+    ]
+    if given and (plan := free.best()):
+        return f"The model does not fit with the {', '.join(given)} given. It would with: {as_flags(plan)}"
+
+    budget, weights = search.budget, search.target.weights
+    plan = replace(free, draft=None, budget=budget.with_room(0, sys.maxsize)).best()
+    assert plan  # RAM without end holds anything
+    needed, size = budget.ram_for(plan.totals), weights.embeddings + sum(weights.layers + weights.experts)
+    lacking = needed - budget.room[0]
+    smaller = f"Weights of up to {size_of(size - lacking)} would fit, where these are {size_of(size)}. "
+    return (
+        f"The model does not fit: for {plan.target.n_ctx} tokens of context it needs {size_of(lacking)} "
+        f"more memory. {smaller if size > lacking else ''}Choose a smaller model or quantization (see "
+        "`edgeserve models`), close other programs, or add machines with --rpc."
+    )

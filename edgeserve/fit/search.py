@@ -5,15 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from edgeserve.errors import ModelError
-from edgeserve.fit.budget import Budget
 from edgeserve.fit.placing import place
-from edgeserve.fit.plan import Plan, Profile, Setup, Wishes
+from edgeserve.fit.plan import Budget, MemoryPlan, Overrides, Profile, Setup
 from edgeserve.hub import AGENT_CONTEXT
 from edgeserve.runtime import Settings
 
 _SHORTER_CONTEXTS = (24576, 16384, 8192, 4096, 2048)
 _LONGER_CONTEXTS = (131072, 98304, 65536, 49152)
-# To read a prompt, a GPU fetches the experts in RAM once for each micro-batch.
+# In prefill, a GPU fetches the experts in RAM once for each micro-batch.
 _LARGE_BATCHES = (2048, 1024)
 # Plain attention scores the whole square of a micro-batch, though half of it is masked.
 _PLAIN_ATTENTION_BATCH = 256
@@ -26,120 +25,120 @@ class Search:
     target: Profile
     draft: Profile | None
     budget: Budget
-    wishes: Wishes
+    overrides: Overrides
 
     @property
     def wanted_capacity(self) -> int:
-        return self.wishes.capacity or min(self.target.trained_context or AGENT_CONTEXT, AGENT_CONTEXT)
+        return self.overrides.n_ctx or min(self.target.trained_context or AGENT_CONTEXT, AGENT_CONTEXT)
 
     @property
     def _is_cpu_only(self) -> bool:
-        return len(self.budget.devices) == 1 or self.wishes.gpu_layers == 0
+        return len(self.budget.devices) == 1 or self.overrides.gpu_layers == 0
 
-    def best(self) -> Plan | None:
+    def best(self) -> MemoryPlan | None:
         wanted = self.wanted_capacity
-        shorter = [] if self.wishes.capacity else [each for each in _SHORTER_CONTEXTS if each < wanted]
-        for capacity in (wanted, *shorter):
-            if plan := self._best_at(capacity):
+        shorter = [] if self.overrides.n_ctx else [each for each in _SHORTER_CONTEXTS if each < wanted]
+        for n_ctx in (wanted, *shorter):
+            if plan := self._best_at(n_ctx):
                 roomier = self._with_larger_batch(plan) or self._with_longer_context(plan)
                 return roomier or self._without_gpus(plan) or plan
         return None
 
-    def _best_at(self, capacity: int) -> Plan | None:
+    def _best_at(self, n_ctx: int) -> MemoryPlan | None:
         """An exact cache and a draft on the GPU are given up only to bring more of the target there."""
         best = None
-        for draft in self._drafts(capacity):
-            for plan in self._plans(capacity, draft):
+        for draft in self._drafts(n_ctx):
+            for plan in self._plans(n_ctx, draft):
                 if _is_whole(plan) or self._is_cpu_only:
                     return plan
                 if not best or plan.target.placement.gpu_layers > best.target.placement.gpu_layers:
                     best = plan
-        return best or next(self._plans(capacity, None), None)
+        return best or next(self._plans(n_ctx, None), None)
 
-    def _drafts(self, capacity: int) -> Iterator[Setup | None]:
+    def _drafts(self, n_ctx: int) -> Iterator[Setup | None]:
         """On the last GPU, which is a local one if any is; then in RAM."""
         if not self.draft:
             yield None
             return
-        gpus, wish = len(self.budget.devices) - 1, self.wishes.draft_gpu_layers
-        usual = [-1, 0] if gpus and self.wishes.gpu_layers != 0 else [0]
-        shares = self.wishes.tensor_split or (1,) * gpus
+        gpus, wish = len(self.budget.devices) - 1, self.overrides.draft_gpu_layers
+        usual = [-1, 0] if gpus and self.overrides.gpu_layers != 0 else [0]
+        shares = self.overrides.tensor_split or (1,) * gpus
         last = max((gpu for gpu, share in enumerate(shares) if share), default=0)
-        capacity = min(capacity, self.draft.trained_context or capacity)
-        settings = Settings(flash_attention=self.wishes.flash_attention, threads=self.wishes.threads)
+        n_ctx = min(n_ctx, self.draft.trained_context or n_ctx)
+        settings = Settings(flash_attention=self.overrides.flash_attention, threads=self.overrides.threads)
         for layers in usual if wish is None else [wish]:
-            wishes = Wishes(gpu_layers=layers, tensor_split=tuple(gpu == last for gpu in range(gpus)))
-            if setup := place(self.draft, capacity, settings, self.budget, wishes):
+            overrides = Overrides(gpu_layers=layers, tensor_split=tuple(gpu == last for gpu in range(gpus)))
+            if setup := place(self.draft, n_ctx, settings, self.budget, overrides):
                 yield setup
 
-    def _plans(self, capacity: int, draft: Setup | None) -> Iterator[Plan]:
+    def _plans(self, n_ctx: int, draft: Setup | None) -> Iterator[MemoryPlan]:
         """With the cache that was asked for, or else with F16 and then with Q8_0, at half the size."""
-        wishes = self.wishes
-        settings = Settings(flash_attention=wishes.flash_attention, threads=wishes.threads)
-        settings = replace(settings, batch_size=wishes.batch_size or settings.batch_size)
-        may_quantize_values = wishes.flash_attention != "off"
-        if key_type := wishes.key_type or wishes.value_type:
+        overrides = self.overrides
+        settings = Settings(flash_attention=overrides.flash_attention, threads=overrides.threads)
+        settings = replace(settings, batch_size=overrides.batch_size or settings.batch_size)
+        may_quantize_values = overrides.flash_attention != "off"
+        if key_type := overrides.key_type or overrides.value_type:
             # Latent attention needs the two alike, and so do the usual GPU kernels.
-            value_type = wishes.value_type or (key_type if may_quantize_values else settings.value_type)
+            value_type = overrides.value_type or (key_type if may_quantize_values else settings.value_type)
             settings = replace(settings, key_type=key_type, value_type=value_type)
-        if plan := self._for_cpu(capacity, settings, draft) or self._placed(capacity, settings, draft):
+        if plan := self._for_cpu(n_ctx, settings, draft) or self._placed(n_ctx, settings, draft):
             yield plan
         if may_quantize_values and not key_type:
             halved = replace(settings, key_type="q8_0", value_type="q8_0")
             with suppress(ModelError):  # not every head's size suits Q8_0, or a GPU's flash attention
-                if plan := self._placed(capacity, halved, draft):
+                if plan := self._placed(n_ctx, halved, draft):
                     yield plan
 
-    def _for_cpu(self, capacity: int, settings: Settings, draft: Setup | None) -> Plan | None:
+    def _for_cpu(self, n_ctx: int, settings: Settings, draft: Setup | None) -> MemoryPlan | None:
         """ggml's flash attention is slow for a few rows on a CPU. Going without takes more memory."""
         if not self._is_cpu_only or (settings.flash_attention, settings.value_type) != ("auto", "f16"):
             return None
-        batch_size = self.wishes.batch_size or _PLAIN_ATTENTION_BATCH
-        return self._placed(capacity, replace(settings, flash_attention="off", batch_size=batch_size), draft)
+        batch_size = self.overrides.batch_size or _PLAIN_ATTENTION_BATCH
+        return self._placed(n_ctx, replace(settings, flash_attention="off", batch_size=batch_size), draft)
 
-    def _with_larger_batch(self, plan: Plan) -> Plan | None:
+    def _with_larger_batch(self, plan: MemoryPlan) -> MemoryPlan | None:
         target = plan.target
-        if self.wishes.batch_size or not target.placement.cpu_moe:
+        if self.overrides.batch_size or not target.placement.cpu_moe:
             return None
-        search = replace(self, wishes=replace(self.wishes, gpu_layers=target.placement.gpu_layers))
+        search = replace(self, overrides=replace(self.overrides, gpu_layers=target.placement.gpu_layers))
         plans = (
-            search._placed(target.capacity, replace(target.settings, batch_size=size), plan.draft)
+            search._placed(target.n_ctx, replace(target.settings, batch_size=size), plan.draft)
             for size in _LARGE_BATCHES
-            if size <= target.capacity
+            if size <= target.n_ctx
         )
         return next(filter(None, plans), None)
 
-    def _with_longer_context(self, plan: Plan) -> Plan | None:
+    def _with_longer_context(self, plan: MemoryPlan) -> MemoryPlan | None:
         """Memory that a card has to spare goes to context. RAM has other uses."""
         target, trained = plan.target, self.target.trained_context
         on_cards = _is_whole(plan) and all(each.kind != "integrated" for each in self.budget.devices)
-        if self.wishes.capacity or not on_cards:
+        if self.overrides.n_ctx or not on_cards:
             return None
         draft_layers = plan.draft.placement.gpu_layers if plan.draft else 0
-        wishes = replace(self.wishes, gpu_layers=-1, cpu_moe=0, draft_gpu_layers=draft_layers)
-        search = replace(self, draft=self.draft if plan.draft else None, wishes=wishes)
+        overrides = replace(self.overrides, gpu_layers=-1, cpu_moe=0, draft_gpu_layers=draft_layers)
+        search = replace(self, draft=self.draft if plan.draft else None, overrides=overrides)
         plans = (
-            search._placed(capacity, target.settings, draft)
-            for capacity in sorted({min(each, trained) for each in _LONGER_CONTEXTS}, reverse=True)
-            if capacity > target.capacity
-            for draft in search._drafts(capacity)
+            search._placed(n_ctx, target.settings, draft)
+            for n_ctx in sorted({min(each, trained) for each in _LONGER_CONTEXTS}, reverse=True)
+            if n_ctx > target.n_ctx
+            for draft in search._drafts(n_ctx)
         )
         return next(filter(None, plans), None)
 
-    def _without_gpus(self, plan: Plan) -> Plan | None:
+    def _without_gpus(self, plan: MemoryPlan) -> MemoryPlan | None:
         """Where no layer fits on them, the CPU is on its own after all."""
         target = plan.target
         if self._is_cpu_only or target.placement.gpu_layers:
             return None
-        search = replace(self, wishes=replace(self.wishes, gpu_layers=0))
-        return search._for_cpu(target.capacity, target.settings, plan.draft)
+        search = replace(self, overrides=replace(self.overrides, gpu_layers=0))
+        return search._for_cpu(target.n_ctx, target.settings, plan.draft)
 
-    def _placed(self, capacity: int, settings: Settings, draft: Setup | None) -> Plan | None:
+    def _placed(self, n_ctx: int, settings: Settings, draft: Setup | None) -> MemoryPlan | None:
         budget = self.budget.less(draft.totals) if draft else self.budget
-        target = place(self.target, capacity, settings, budget, self.wishes)
-        return Plan(target, draft) if target else None
+        target = place(self.target, n_ctx, settings, budget, self.overrides)
+        return MemoryPlan(target, draft) if target else None
 
 
-def _is_whole(plan: Plan) -> bool:
+def _is_whole(plan: MemoryPlan) -> bool:
     """Whether the GPUs hold all of the target."""
     return not (plan.target.placement.layers[0] or plan.target.placement.cpu_moe)

@@ -2,15 +2,15 @@
 
 `schema/` reads a document and works out its normal form, `emit/` turns that into the nodes of `tree`, and
 `gbnf` prints them. `regular/` holds the automata and patterns that both lean on. What a grammar cannot
-hold is left to `final_check`, and `vet/` checks GBNF that someone else wrote. A `Lenient` schema also
+hold is left to `validation`, and `vet/` checks GBNF that someone else wrote. A `LenientSchema` schema also
 passes through `schema/spellings` and `contradictions`.
 """
 
 from edgeserve.grammar.compiler import (
     CompiledSchema,
-    Lenient,
-    compile_answer,
+    LenientSchema,
     compile_arguments,
+    compile_output,
     compile_schema,
 )
 from edgeserve.grammar.emit.tags import Tags
@@ -26,14 +26,14 @@ __all__ = [
     "GbnfError",
     "Grammar",
     "Ignored",
-    "Lenient",
+    "LenientSchema",
     "SchemaError",
     "Tags",
     "Unenforced",
     "Violation",
     "check_gbnf",
-    "compile_answer",
     "compile_arguments",
+    "compile_output",
     "compile_schema",
     "one_of",
     "text_through",

@@ -1,4 +1,4 @@
-"""A limit on the work of one job, for what the limits on size do not foresee.
+"""A limit on the work of one compilation or validation, for what the limits on size do not foresee.
 
 Work is counted in steps of roughly a microsecond and never timed, so every machine gives the same result.
 """
@@ -17,14 +17,14 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class ExhaustedError(Exception):
-    """The job has used up its steps."""
+    """The compilation has used up its steps."""
 
 
 @dataclass(slots=True)
 class _Meter:
     limit: float
     spent: int = 0
-    #: The results of the cached calls that the job has paid for.
+    #: The results of the cached calls that the compilation has paid for.
     paid: dict[Hashable, Any] = field(default_factory=dict)
 
 
@@ -48,30 +48,30 @@ def spend(steps: int) -> None:
 
 
 def is_low() -> bool:
-    """Whether half is spent, so that the job should finish in the cheapest way."""
+    """Whether half is spent, so that the compilation should finish in the cheapest way."""
     meter = _meter.get()
     return meter is not None and 2 * meter.spent > meter.limit
 
 
 def cached(function: _Function) -> _Function:
-    """A cache that charges each job what the first one paid, so that a warm cache changes no result."""
+    """A cache that charges each caller what the first one paid, so that a warm cache changes no result."""
 
     @lru_cache(maxsize=512)
     def measured(*arguments: Hashable) -> tuple[Any, int]:
-        job = _meter.get() or _Meter(math.inf)
-        with limited_to(job.limit) as meter:
+        caller = _meter.get() or _Meter(math.inf)
+        with limited_to(caller.limit) as meter:
             try:
                 return function(*arguments), meter.spent
             except Exception:
-                job.spent += meter.spent
+                caller.spent += meter.spent
                 raise
 
     @wraps(function)
     def charged(*arguments: Hashable) -> Any:
-        job, key = _meter.get() or _Meter(math.inf), (function, arguments)
-        if key not in job.paid:
-            job.paid[key], steps = measured(*arguments)
+        caller, key = _meter.get() or _Meter(math.inf), (function, arguments)
+        if key not in caller.paid:
+            caller.paid[key], steps = measured(*arguments)
             spend(steps)
-        return job.paid[key]
+        return caller.paid[key]
 
     return cast(_Function, charged)

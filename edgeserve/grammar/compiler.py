@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, TypeVar
 
-from edgeserve.grammar import budget, final_check
+from edgeserve.grammar import budget, validation
 from edgeserve.grammar.contradictions import resolve_contradictions
 from edgeserve.grammar.emit.inventory import Inventory
 from edgeserve.grammar.emit.objects import Members
 from edgeserve.grammar.emit.tags import Tags, TagSyntax
 from edgeserve.grammar.emit.values import Values
 from edgeserve.grammar.gbnf import to_gbnf
-from edgeserve.grammar.machine import Machine, TooComplexError
-from edgeserve.grammar.places import Path, Places
+from edgeserve.grammar.machine import StateMachine, TooComplexError
+from edgeserve.grammar.places import Places
 from edgeserve.grammar.regular.automata import Dfa, matches
 from edgeserve.grammar.reports import Ignored, SchemaError, Unenforced, Violation
 from edgeserve.grammar.schema.normalize import COSTLY, TOO_COSTLY, Deferral, Normalizer, when_budget_is_low
@@ -29,6 +29,7 @@ from edgeserve.grammar.schema.subschema import ANYTHING, NOTHING, Subschema, pro
 from edgeserve.grammar.schema.terms import term
 from edgeserve.grammar.tree import Node
 from edgeserve.grammar.unsatisfiable import explain, explain_arguments
+from edgeserve.json_values import Path
 
 _STEPS = 3_000_000
 #: A schema with more characters than this gets more steps in proportion.
@@ -40,7 +41,7 @@ _Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
-class Lenient:
+class LenientSchema:
     """A tool's schema that is read for what it means, and loses only its flaws instead of being refused."""
 
     schema: Any
@@ -87,7 +88,7 @@ class CompiledSchema:
 
     @cached_property
     def enforced(self) -> tuple[tuple[str, str], ...]:
-        """Each keyword that the grammar holds, with its pointer."""
+        """Each keyword that the grammar enforces, with its pointer."""
         left = {gap.pointer for gap in self.unenforced} | {flaw.pointer for flaw in self.ignored}
         places = [each.place(word) for each in walk([self._schema]) if each is not NOTHING for word in each]
         return tuple(dict.fromkeys(place for place in places if place[1] not in left))
@@ -97,10 +98,10 @@ class CompiledSchema:
         return frozenset(name for types in self._types for name in _types_of(key, types))
 
     def violations(self, value: Any) -> list[Violation]:
-        """The final check, by the standard: an undeclared argument passes unless the schema forbids it."""
+        """Validation, by the standard: an undeclared argument passes unless the schema forbids it."""
         if self._source.is_arguments and not isinstance(value, dict):
             return [Violation((), "type", "the arguments are not an object", final=True)]
-        return final_check.violations(self._schema, value)
+        return validation.violations(self._schema, value)
 
     def undeclared(self, value: Any) -> list[Violation]:
         """The keys in `value` that the standard allows and the grammar does not."""
@@ -139,7 +140,7 @@ def compile_schema(schema: Any) -> CompiledSchema:
     return _lookup(schema, None, is_arguments=False, closes_objects=False)
 
 
-def compile_answer(schema: Any) -> CompiledSchema:
+def compile_output(schema: Any) -> CompiledSchema:
     """The grammar of structured output: any value, with no key invented beside listed properties."""
     return _lookup(schema, None, is_arguments=False, closes_objects=True)
 
@@ -147,13 +148,13 @@ def compile_answer(schema: Any) -> CompiledSchema:
 def compile_arguments(schema: Any, tags: Tags | None = None) -> CompiledSchema:
     """The grammar of a tool's arguments: an object, with no key invented beside listed properties.
 
-    `schema` may be `Lenient`. With `tags`, it is the grammar of the top-level members alone, in a row.
+    `schema` may be `LenientSchema`. With `tags`, it is the grammar of the top-level members alone, in a row.
     """
     return _lookup(schema, tags, is_arguments=True, closes_objects=True)
 
 
 def _lookup(schema: Any, tags: Tags | None, *, is_arguments: bool, closes_objects: bool) -> CompiledSchema:
-    lenient = isinstance(schema, Lenient)
+    lenient = isinstance(schema, LenientSchema)
     try:
         text = json.dumps(schema.schema if lenient else schema)
     except (TypeError, ValueError, RecursionError) as error:
@@ -259,5 +260,5 @@ def _compile(source: _Source, tags: Tags | None, defers: Deferral) -> CompiledSc
 def _types_of(key: str, types: _MemberTypes) -> frozenset[str]:
     if key in types:
         return types[key]
-    matching = (types[keys] for keys in types if isinstance(keys, Machine) and matches(keys, key))
+    matching = (types[keys] for keys in types if isinstance(keys, StateMachine) and matches(keys, key))
     return next(matching, frozenset())

@@ -6,7 +6,7 @@ import re
 from collections import Counter, deque
 from functools import lru_cache
 
-from edgeserve.grammar.tree import Chars, Choice, Concat, Literal, Node, Repeat, Rule, Token, choice, concat
+from edgeserve.grammar.tree import Chars, Choice, Concat, Literal, Node, Repeat, Rule, TokenId, choice, concat
 
 # llama.cpp makes a rule for each count of a repetition, and ignores a bound over 2,000.
 _BLOCK = 256
@@ -67,7 +67,7 @@ class _Printer:
             return _quoted(node.text)
         if isinstance(node, Chars):
             return _bracketed(node.ranges)
-        if isinstance(node, Token):
+        if isinstance(node, TokenId):
             return f"<[{node.id}]>"
         if depth > _DEEPEST_GROUP:
             return self._name(Rule("part", node))

@@ -15,11 +15,11 @@ State = TypeVar("State", bound=Hashable)
 
 
 class TooComplexError(Exception):
-    """The grammar cannot hold this within its limits, so the final check has to."""
+    """The grammar cannot enforce this within its limits, so validation has to."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Machine(Generic[Label]):
+class StateMachine(Generic[Label]):
     """Starts in state 0. Every state leads to an accepting one, so a machine that takes nothing has none."""
 
     edges: tuple[tuple[tuple[Label, int], ...], ...]
@@ -34,7 +34,7 @@ def explore(
     moves: Callable[[State], Iterable[tuple[Label, State]]],
     accepts: Callable[[State], bool],
     limit: int,
-) -> Machine[Label]:
+) -> StateMachine[Label]:
     """The machine of the states that `start` leads to, numbered breadth first."""
     numbers = {start: 0}
     states = [start]
@@ -53,7 +53,7 @@ def explore(
     return _without_dead_ends(edges, [number for number, state in enumerate(states) if accepts(state)])
 
 
-def _without_dead_ends(edges: list[list[tuple[Label, int]]], accepting: list[int]) -> Machine[Label]:
+def _without_dead_ends(edges: list[list[tuple[Label, int]]], accepting: list[int]) -> StateMachine[Label]:
     sources: list[list[int]] = [[] for _ in edges]
     for state, row in enumerate(edges):
         for _, target in row:
@@ -66,15 +66,15 @@ def _without_dead_ends(edges: list[list[tuple[Label, int]]], accepting: list[int
                 live.add(source)
                 waiting.append(source)
     if len(live) == len(edges):
-        return Machine(tuple(map(tuple, edges)), frozenset(accepting))
+        return StateMachine(tuple(map(tuple, edges)), frozenset(accepting))
     numbers = {state: number for number, state in enumerate(sorted(live))}
-    return Machine(
+    return StateMachine(
         tuple(tuple((label, numbers[to]) for label, to in edges[state] if to in live) for state in numbers),
         frozenset(numbers[state] for state in accepting),
     )
 
 
-def to_node(machine: Machine[Label], spell: Callable[[Label], Node], name: str) -> Node:
+def to_node(machine: StateMachine[Label], spell: Callable[[Label], Node], name: str) -> Node:
     """A right-linear grammar, which the engine follows without its stack growing.
 
     Only a state that several edges lead to becomes a rule. No label may be spelled as empty text.

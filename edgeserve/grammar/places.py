@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from edgeserve.grammar.reports import Violation
 from edgeserve.grammar.schema import objects
 from edgeserve.grammar.schema.normalize import Normalizer
-from edgeserve.grammar.schema.shapes import TOP, ArrayShape, ObjectShape, Shape
+from edgeserve.grammar.schema.shapes import TOP, ArrayShape, ObjectShape, ValueShape
 from edgeserve.grammar.schema.subschema import IN_PLACE, NOTHING, Subschema, walk
 from edgeserve.grammar.schema.terms import Term, affirmed, denials, term
 from edgeserve.grammar.validator import passes
-
-Path: TypeAlias = tuple[str | int, ...]
+from edgeserve.json_values import Path
 
 
 class Places:
@@ -64,7 +63,7 @@ class Places:
             self._undeclared[path, wanted] = min(found, key=len, default=[])
         return self._undeclared[path, wanted]
 
-    def _undeclared_by(self, value: Any, shape: Shape, path: Path) -> list[Violation]:
+    def _undeclared_by(self, value: Any, shape: ValueShape, path: Path) -> list[Violation]:
         found = []
         closed = self._closed(shape, path)
         for step in _steps(value):
@@ -84,17 +83,17 @@ class Places:
         containers = (shape for shape in self._shapes_at(path[:-1]) if isinstance(shape, kind))
         return list(dict.fromkeys(_inner(shape, path[-1]) for shape in containers))
 
-    def _shapes_at(self, path: Path) -> list[Shape]:
+    def _shapes_at(self, path: Path) -> list[ValueShape]:
         shapes = [
             self._closed(each, path) for wanted in self._terms_at(path) for each in self._shapes(wanted)
         ]
         return [each for each in shapes if path or not self._is_arguments or isinstance(each, ObjectShape)]
 
-    def _shapes(self, wanted: Term) -> Iterable[Shape]:
+    def _shapes(self, wanted: Term) -> Iterable[ValueShape]:
         shapes = self._normalizer.shapes(wanted)
         return objects.without_invented_keys(shapes) if self._closes_objects else shapes
 
-    def _closed(self, shape: Shape, path: Path) -> Shape:
+    def _closed(self, shape: ValueShape, path: Path) -> ValueShape:
         if self._closes_objects and isinstance(shape, ObjectShape):
             return objects.closed(shape, is_root=self._is_arguments and not path)
         return shape
@@ -113,7 +112,7 @@ def _steps(value: Any) -> Iterable[Any]:
     return value if isinstance(value, dict) else range(len(value))
 
 
-def _inner(shape: Shape, step: Any) -> Term:
+def _inner(shape: ValueShape, step: Any) -> Term:
     assert isinstance(shape, ObjectShape | ArrayShape)
     return shape.member(step) if isinstance(shape, ObjectShape) else shape.item(step)
 

@@ -1,4 +1,4 @@
-"""What the compiler and the final check have to say about a schema or a value."""
+"""What the compiler and validation have to say about a schema or a value."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class SchemaError(EdgeserveError):
 
 @dataclass(frozen=True, order=True, slots=True)
 class Unenforced:
-    """A keyword that the grammar does not hold in full, and that is left to the final check."""
+    """A keyword that the grammar does not enforce in full, and that is left to validation."""
 
     #: The JSON pointer of the keyword itself, such as `/properties/tags/uniqueItems`.
     pointer: str

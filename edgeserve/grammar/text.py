@@ -1,4 +1,4 @@
-"""Grammars for plain text: whitespace, text that avoids a marker, and a choice of literals."""
+"""Grammars for plain text: whitespace, text that avoids a delimiter, and a choice of literals."""
 
 from __future__ import annotations
 
@@ -31,36 +31,40 @@ def _trie(words: list[str], start: int, options: Mapping[str, Node]) -> Node:
 
 
 @budget.cached
-def text_without(marker: str) -> Node:
-    """Any text, even none, that does not contain `marker`."""
-    return _as_rule(_search(marker, lambda matched: matched != marker))
+def text_without(delimiter: str) -> Node:
+    """Any text, even none, that does not contain `delimiter`."""
+    return _as_rule(_search(delimiter, lambda matched: matched != delimiter))
 
 
 @budget.cached
-def text_through(marker: str) -> Node:
-    """Any text up to and including the first `marker`."""
-    return _as_rule(_search(marker, lambda matched: matched == marker))
+def text_through(delimiter: str) -> Node:
+    """Any text up to and including the first `delimiter`."""
+    return _as_rule(_search(delimiter, lambda matched: matched == delimiter))
 
 
 @budget.cached
-def texts_before(marker: str) -> Dfa:
-    """The texts that can be read back when `marker` is written after them."""
-    return _search(marker, lambda matched: (matched + marker).index(marker) == len(matched) < len(marker))
+def texts_before(delimiter: str) -> Dfa:
+    """The texts that can be read back when `delimiter` is written after them."""
+    return _search(
+        delimiter, lambda matched: (matched + delimiter).index(delimiter) == len(matched) < len(delimiter)
+    )
 
 
-def _search(marker: str, accepts: Callable[[str], bool]) -> Dfa:
-    """A state is the longest start of `marker` that the text ends with. The whole marker ends the text."""
+def _search(delimiter: str, accepts: Callable[[str], bool]) -> Dfa:
+    """A state is the longest start of `delimiter` that the text ends with. All of it ends the text."""
 
     def moves(matched: str) -> list[tuple[CharSet, str]]:
-        if matched == marker:
+        if matched == delimiter:
             return []
-        edges = [(chars(char), after) for char in dict.fromkeys(marker) if (after := overlap(matched + char))]
+        edges = [
+            (chars(char), after) for char in dict.fromkeys(delimiter) if (after := overlap(matched + char))
+        ]
         return [*edges, (~NUL & ~sum(members for members, _ in edges), "")]
 
     def overlap(text: str) -> str:
-        return next(text[start:] for start in range(len(text) + 1) if marker.startswith(text[start:]))
+        return next(text[start:] for start in range(len(text) + 1) if delimiter.startswith(text[start:]))
 
-    return explore("", moves, accepts, len(marker) + 1)
+    return explore("", moves, accepts, len(delimiter) + 1)
 
 
 def _as_rule(dfa: Dfa) -> Node:

@@ -19,7 +19,7 @@ class Chars:
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class TokenId:
     """One token by id. Once a grammar names a token, no character rule matches it."""
 
     id: int
@@ -55,7 +55,7 @@ class Rule:
     body: Node = EMPTY
 
 
-Node: TypeAlias = Literal | Chars | Token | Concat | Choice | Repeat | Rule
+Node: TypeAlias = Literal | Chars | TokenId | Concat | Choice | Repeat | Rule
 
 
 def concat(*items: Node | str) -> Node:

@@ -7,7 +7,7 @@ import json
 from edgeserve.grammar.emit.inventory import Inventory
 from edgeserve.grammar.emit.tags import TagSyntax
 from edgeserve.grammar.reports import SchemaError
-from edgeserve.grammar.schema.shapes import ArrayShape, ObjectShape, Shape
+from edgeserve.grammar.schema.shapes import ArrayShape, ObjectShape, ValueShape
 from edgeserve.grammar.schema.subschema import Subschema, walk
 from edgeserve.grammar.schema.terms import Term, affirmed
 
@@ -51,7 +51,7 @@ def explain_arguments(wanted: Term, shape: ObjectShape, syntax: TagSyntax) -> Sc
     return _blame(wanted, ("required", "minProperties"), problem)
 
 
-def _needs(shape: Shape) -> list[Term]:
+def _needs(shape: ValueShape) -> list[Term]:
     if isinstance(shape, ObjectShape):
         return [shape.member(key) for key in shape.required]
     return [*shape.prefix, shape.rest][: shape.least] if isinstance(shape, ArrayShape) else []

@@ -1,7 +1,7 @@
 """Which model to suggest for a machine."""
 
 from edgeserve.hub.catalogue import Entry, catalogue
-from edgeserve.hub.estimate import Estimate, Memory, Placement
+from edgeserve.hub.estimate import Estimate, Memory, Residence
 from edgeserve.hub.weights import GB, bits
 
 _LARGEST_BRISK_IN_RAM = 9 * GB  # an 8B model with its cache
@@ -21,5 +21,5 @@ def _runs_well(estimate: Estimate) -> bool:
     if not estimate.fits or bits(estimate.quantization) < 2:
         return False
     # Each token reads all of a dense model, but few of the experts.
-    brisk = estimate.placement in (Placement.GPU, Placement.DRAFT_IN_RAM) or estimate.shape.dense_gb
+    brisk = estimate.placement in (Residence.GPU, Residence.DRAFT_IN_RAM) or estimate.shape.dense_gb
     return bool(brisk) or estimate.total <= _LARGEST_BRISK_IN_RAM

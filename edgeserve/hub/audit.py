@@ -5,7 +5,7 @@ from typing import Any
 
 from edgeserve.errors import ModelError
 from edgeserve.hub.catalogue import Entry
-from edgeserve.hub.header import shape_of
+from edgeserve.hub.estimate import shape_of
 from edgeserve.hub.offers import whole_weights
 from edgeserve.hub.remote import list_files
 from edgeserve.hub.weights import gigabytes

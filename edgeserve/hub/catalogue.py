@@ -7,14 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from edgeserve.hub.estimate import Estimate, Memory, Shape, best, estimate
+from edgeserve.hub.estimate import Estimate, Memory, ModelShape, best, estimate
 from edgeserve.hub.weights import GB
 
 _PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Safetensors:
     """Safetensors to convert where no GGUF can be had."""
 
     repository: str
@@ -26,11 +26,11 @@ class Checkpoint:
 class Entry:
     name: str
     quantizations: Mapping[str, int]  # with their bytes
-    shape: Shape
+    shape: ModelShape
     dialect: str
     checked: bool
     repository: str | None = None
-    checkpoint: Checkpoint | None = None
+    checkpoint: Safetensors | None = None
     draft: str | None = None
     rank: int = 0
 
@@ -64,4 +64,6 @@ def catalogue() -> dict[str, Entry]:
 
 def _entry(name: str, quantizations: Any, shape: Any, checkpoint: Any = None, **fields: Any) -> Entry:
     sizes = {quantization: round(size * GB) for quantization, size in quantizations.items()}
-    return Entry(name, sizes, Shape(**shape), checkpoint=checkpoint and Checkpoint(**checkpoint), **fields)
+    return Entry(
+        name, sizes, ModelShape(**shape), checkpoint=checkpoint and Safetensors(**checkpoint), **fields
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from edgeserve.errors import ModelError
-from edgeserve.hub.catalogue import Checkpoint, Entry
+from edgeserve.hub.catalogue import Entry, Safetensors
 from edgeserve.progress import progress
 
 # A change to what the converter writes takes a new version, so that no stale file is served.
@@ -18,7 +18,7 @@ def converted_path(entry: Entry) -> Path:
     return user_cache_path("edgeserve") / "models" / _FORMAT / name
 
 
-def prepare(entry: Entry, checkpoint: Checkpoint) -> Path:
+def prepare(entry: Entry, checkpoint: Safetensors) -> Path:
     # These imports are slow, and a start with the model in place needs none of them.
     from edgeserve.hub.convert import convert
     from edgeserve.hub.disk import locked, require_room
@@ -46,7 +46,7 @@ def prepare(entry: Entry, checkpoint: Checkpoint) -> Path:
             quantized.unlink(missing_ok=True)
 
 
-def _checkpoint_files(checkpoint: Checkpoint) -> dict[str, Path]:
+def _checkpoint_files(checkpoint: Safetensors) -> dict[str, Path]:
     from huggingface_hub import try_to_load_from_cache
 
     from edgeserve.hub.remote import list_files

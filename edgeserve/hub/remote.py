@@ -19,7 +19,7 @@ from huggingface_hub.hf_api import RepoSibling
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from edgeserve.errors import ModelError
-from edgeserve.hub.header import read_metadata
+from edgeserve.gguf_header import read_header
 
 _PATIENCE = 30  # seconds without an answer
 _LONGEST_HEADER = 2**26
@@ -51,7 +51,7 @@ class RemoteFile:
 
     def metadata(self) -> dict[str, Any]:
         with explained(self.repository), self.get(0, min(self.size, _LONGEST_HEADER) or 1) as response:
-            return read_metadata(response.iter_bytes(), f"{self.repository}/{self.name}")
+            return read_header(response.iter_bytes(), f"{self.repository}/{self.name}").metadata
 
 
 def list_files(repository: str) -> dict[str, RemoteFile]:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from edgeserve.hub.estimate import Estimate, Memory, best, estimate
-from edgeserve.hub.header import shape_of
+from edgeserve.hub.estimate import Estimate, Memory, best, estimate, shape_of
 from edgeserve.hub.names import Name
 from edgeserve.hub.weights import Weights
 

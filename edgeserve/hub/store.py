@@ -2,13 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 from edgeserve.errors import ModelError
+from edgeserve.gguf_header import read_file_header
 from edgeserve.hub.catalogue import catalogue
 from edgeserve.hub.converted import converted_path
 from edgeserve.hub.estimate import Estimate, Measure, Memory
-from edgeserve.hub.header import read_metadata
 from edgeserve.hub.hub_cache import cached_weights
 from edgeserve.hub.names import Name, entry_for, file_at, parse
 from edgeserve.hub.selection import select
@@ -43,7 +42,7 @@ def find(model: str, measure: Measure = Memory.here) -> Path | None:
         return file_at(name)
     found = installed(name)
     if len(found) > 1:
-        found = [select(name, found, measure(), _metadata)[0]]
+        found = [select(name, found, measure(), lambda path: read_file_header(Path(path)).metadata)[0]]
     return Path(found[0].first) if found else None
 
 
@@ -81,8 +80,3 @@ def _pull(name: Name, measure: Measure) -> Path:
     from edgeserve.hub.offers import pull  # slow to import, and a model that is here does without it
 
     return pull(name, measure)
-
-
-def _metadata(path: str) -> dict[str, Any]:
-    with Path(path).open("rb") as file:
-        return read_metadata(iter(lambda: file.read(2**20), b""), path)

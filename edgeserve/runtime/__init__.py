@@ -1,31 +1,29 @@
 """Every call into llama.cpp. Arguments are checked first, because a native failure ends the process."""
 
 from edgeserve.runtime.build import Build, build
-from edgeserve.runtime.context import Context
-from edgeserve.runtime.devices import Device, devices, gpu_count
-from edgeserve.runtime.dry_run import Buffers, DryRun, Weights
-from edgeserve.runtime.host import cpu_threads
-from edgeserve.runtime.model import Model
+from edgeserve.runtime.context import LlamaContext, Model
+from edgeserve.runtime.devices import Device, cpu_threads, devices, gpu_count
+from edgeserve.runtime.dry_run import Buffers, DryRun, WeightSizes
 from edgeserve.runtime.placement import AllocationError, Placement
 from edgeserve.runtime.quantize import quantize
 from edgeserve.runtime.rpc import run_worker, worker_devices
 from edgeserve.runtime.settings import Settings
-from edgeserve.runtime.tokenizer_process import IsolatedVocabulary
-from edgeserve.runtime.vocabulary import Vocabulary
+from edgeserve.runtime.tokenizer import LlamaTokenizer
+from edgeserve.runtime.tokenizer_process import IsolatedTokenizer
 
 __all__ = [
     "AllocationError",
     "Buffers",
     "Build",
-    "Context",
     "Device",
     "DryRun",
-    "IsolatedVocabulary",
+    "IsolatedTokenizer",
+    "LlamaContext",
+    "LlamaTokenizer",
     "Model",
     "Placement",
     "Settings",
-    "Vocabulary",
-    "Weights",
+    "WeightSizes",
     "build",
     "cpu_threads",
     "devices",

@@ -1,27 +1,47 @@
-"""One sequence of tokens that a model has read, and the passes that extend it."""
+"""A loaded model, and a llama.cpp context on it: one sequence's KV cache, and its forward passes."""
 
 import ctypes
 import hashlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgeserve.errors import ModelError
-from edgeserve.runtime.model import Model
+from edgeserve.runtime.gguf_file import GgufFile
 from edgeserve.runtime.native import VERSION, first_error, free_with, llama
+from edgeserve.runtime.placement import Placement
 from edgeserve.runtime.rpc import wait_for
 from edgeserve.runtime.settings import MAX_OUTPUTS, Settings, is_recurrent, new_context
+from edgeserve.runtime.tokenizer import LlamaTokenizer
 
 _SEQUENCE = 0
 _DEFAULTS = Settings()
 
 
-class Context:
-    """Implements `edgeserve.decode.Context`, which documents the methods."""
+class Model:
+    def __init__(
+        self,
+        path: Path,
+        placement: Placement | None = None,
+        on_progress: Callable[[float], None] = lambda fraction: None,
+    ) -> None:
+        self.file = GgufFile(path, placement, on_progress)
+        self.workers = placement.workers if placement else []
+        self.tokenizer = LlamaTokenizer(self.file)
+        self.trained_context: int = llama.llama_model_n_ctx_train(self.file.handle)
+        #: Changes when the files do. Hashing tens of gigabytes would take too long.
+        self.identity = " ".join(
+            f"{part.resolve()} {part.stat().st_size} {part.stat().st_mtime_ns}" for part in self.file.parts
+        )
 
-    def __init__(self, model: Model, capacity: int, settings: Settings = _DEFAULTS) -> None:
-        self._handle = new_context(model.file, capacity, settings)
+
+class LlamaContext:
+    """Implements `edgeserve.decode.LlamaContext`, which documents the methods."""
+
+    def __init__(self, model: Model, n_ctx: int, settings: Settings = _DEFAULTS) -> None:
+        self._handle = new_context(model.file, n_ctx, settings)
         free_with(self, llama.llama_free, self._handle, needs=model)
         self._memory = llama.llama_get_memory(self._handle)
         if not self._memory:
@@ -35,8 +55,8 @@ class Context:
             self._batch.seq_id[index][0] = _SEQUENCE
 
         self._workers = model.workers
-        self.vocabulary = model.vocabulary
-        self.capacity = capacity
+        self.tokenizer = model.tokenizer
+        self.n_ctx = n_ctx
         self.batch_size = settings.batch_size
         recurrent = is_recurrent(model.file)
         self.rewind_limit: int | None = llama.llama_n_rs_seq(self._handle) if recurrent else None
@@ -66,8 +86,8 @@ class Context:
         if not outputs:
             llama.llama_synchronize(self._handle)  # a GPU would still be at work, unseen by our timings
             wait_for(self._workers)
-            return np.empty((0, self.vocabulary.size), np.float32)
-        return np.ctypeslib.as_array(llama.llama_get_logits(self._handle), (outputs, self.vocabulary.size))
+            return np.empty((0, self.tokenizer.size), np.float32)
+        return np.ctypeslib.as_array(llama.llama_get_logits(self._handle), (outputs, self.tokenizer.size))
 
     def rewind(self, length: int) -> bool:
         # A saved state holds only a sliding window's last cells, and llama.cpp would rewind past them.

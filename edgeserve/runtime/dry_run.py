@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from edgeserve.errors import ModelError
-from edgeserve.runtime.gguf_file import GgufFile
-from edgeserve.runtime.header import Header, read_header
+from edgeserve.gguf_header import Header, read_file_header
+from edgeserve.runtime.gguf_file import GgufFile, parts
 from edgeserve.runtime.native import llama, recording
 from edgeserve.runtime.placement import EXPERTS, NO_GPU, Placement
 from edgeserve.runtime.settings import Settings, new_context
@@ -28,7 +28,7 @@ _LARGEST_RESIDENT_TABLE = 4 * 2**30  # llama.cpp reads a larger `per_layer_token
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightSizes:
     """In bytes. The last layer is the output."""
 
     embeddings: int  # which stay in RAM
@@ -47,21 +47,24 @@ class Buffers:
 
 class DryRun:
     def __init__(self, path: Path) -> None:
-        header = read_header(path)
+        headers = {part: read_file_header(part) for part in parts(path)}
+        header, sizes = next(iter(headers.values())), dict[str, int]()
+        for part, each in headers.items():
+            sizes |= each.tensor_sizes(part.stat().st_size)
         self._path, self._overrides = path, _without_tokenizer(header)
         with recording() as log:
             file = self._open(NO_GPU)
         self.trained_context: int = llama.llama_model_n_ctx_train(file.handle)
         blocks = llama.llama_model_n_layer(file.handle) + llama.llama_model_n_layer_nextn(file.handle)
         unused = _UNUSED_TENSOR.findall("\n".join(log))
-        used = {name: size for name, size in header.tensors.items() if name not in unused}
+        used = {name: size for name, size in sizes.items() if name not in unused}
         self.weights = _weigh(used, blocks)
 
-    def measure(self, placement: Placement, capacity: int, settings: Settings) -> Buffers:
+    def measure(self, placement: Placement, n_ctx: int, settings: Settings) -> Buffers:
         file = self._open(placement)
         if placement.gpu_layers and settings.flash_attention == "auto" and settings.value_type[0] == "q":
-            _require_flash_attention(file, capacity, settings)
-        log = _log_of_context(file, capacity, settings)
+            _require_flash_attention(file, n_ctx, settings)
+        log = _log_of_context(file, n_ctx, settings)
         compute = [0] * len(placement.devices)
         for buffer, mib in _COMPUTE_SIZE.findall("\n".join(log)):
             compute[placement.owner(buffer)] += round(float(mib) * _MIB)
@@ -72,15 +75,15 @@ class DryRun:
         return GgufFile(self._path, placement, kv_overrides=self._overrides, **unread)
 
 
-def _log_of_context(file: GgufFile, capacity: int, settings: Settings) -> list[str]:
+def _log_of_context(file: GgufFile, n_ctx: int, settings: Settings) -> list[str]:
     with recording() as log:
-        llama.llama_free(new_context(file, capacity, settings))
+        llama.llama_free(new_context(file, n_ctx, settings))
     return log
 
 
-def _require_flash_attention(file: GgufFile, capacity: int, settings: Settings) -> None:
+def _require_flash_attention(file: GgufFile, n_ctx: int, settings: Settings) -> None:
     """Quantized values turn it on unchecked. Where the GPU has no kernel, the CPU then does all attention."""
-    log = _log_of_context(file, capacity, replace(settings, key_type="f16", value_type="f16"))
+    log = _log_of_context(file, n_ctx, replace(settings, key_type="f16", value_type="f16"))
     if any(_NO_FLASH_ATTENTION in line for line in log):
         raise ModelError(
             "The GPU has no flash attention for this model, and quantized values need it. "
@@ -93,13 +96,14 @@ def _without_tokenizer(header: Header) -> Any:
     overrides = tokenizer, size, _end = (llama.llama_model_kv_override * 3)()
     tokenizer.key, tokenizer.tag = b"tokenizer.ggml.model", llama.LLAMA_KV_OVERRIDE_TYPE_STR
     tokenizer.value.val_str = b"none"
-    if header.tokens:
-        size.key, size.tag = header.architecture[:100] + b".vocab_size", llama.LLAMA_KV_OVERRIDE_TYPE_INT
-        size.value.val_i64 = header.tokens
+    if isinstance(tokens := header.metadata.get("tokenizer.ggml.tokens"), range) and tokens:
+        architecture = str(header.metadata.get("general.architecture")).encode()[:100]
+        size.key, size.tag = architecture + b".vocab_size", llama.LLAMA_KV_OVERRIDE_TYPE_INT
+        size.value.val_i64 = len(tokens)
     return overrides
 
 
-def _weigh(tensors: dict[str, int], blocks: int) -> Weights:
+def _weigh(tensors: dict[str, int], blocks: int) -> WeightSizes:
     embeddings, layers, experts = 0, [0] * (blocks + 1), [0] * (blocks + 1)
     for name, size in tensors.items():
         if block := re.match(r"blk\.(\d+)\.", name):
@@ -109,7 +113,7 @@ def _weigh(tensors: dict[str, int], blocks: int) -> Weights:
         elif not name.startswith("per_layer") or size <= _LARGEST_RESIDENT_TABLE:
             embeddings += size
     tied = 0 if "output.weight" in tensors else tensors.get("token_embd.weight", 0)
-    return Weights(embeddings, tuple(layers), tuple(experts), tied)
+    return WeightSizes(embeddings, tuple(layers), tuple(experts), tied)
 
 
 def _cache(log: list[str], layers: int) -> tuple[int, ...]:

@@ -29,7 +29,7 @@ class Tokens(Protocol):
     handle: Any
     size: int
     pieces: list[bytes]
-    markers: dict[str, int]
+    special_tokens: dict[str, int]
     end_tokens: frozenset[int]
 
     @property
@@ -40,30 +40,30 @@ class Tokens(Protocol):
 
 
 class GrammarMatcher:
-    def __init__(self, vocabulary: Tokens, sampler: object, reads_text: bool) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, tokenizer: Tokens, sampler: object, reads_text: bool) -> None:
+        self._tokenizer = tokenizer
         self._sampler = sampler
-        self._reads_text = reads_text  # whether the only tokens that the grammar names are markers
+        self._reads_text = reads_text  # whether the only tokens that the grammar names are special tokens
         self._unfinished = b""  # the first bytes of a character that a token split
         self._cleared: list[int] = []  # tokens lately found legal here
         self._was_slow = False
         free_with(self, llama.llama_sampler_free, sampler)
 
     @classmethod
-    def start(cls, vocabulary: Tokens, gbnf: str) -> GrammarMatcher:
+    def start(cls, tokenizer: Tokens, gbnf: str) -> GrammarMatcher:
         with first_error() as reason:
             # Given no text, llama.cpp would allow everything.
-            sampler = llama.llama_sampler_init_grammar(vocabulary.handle, gbnf.encode() or b" ", b"root")
+            sampler = llama.llama_sampler_init_grammar(tokenizer.handle, gbnf.encode() or b" ", b"root")
         if not sampler:
             raise RequestError(
                 f"llama.cpp refused the grammar: {reason()}. Simplify it and try again.", "grammar"
             )
         named = {int(token) for token in re.findall(r"<\[(\d{1,9})\]>", gbnf)}
-        return cls(vocabulary, sampler, reads_text=named.issubset(vocabulary.markers.values()))
+        return cls(tokenizer, sampler, reads_text=named.issubset(tokenizer.special_tokens.values()))
 
     def clone(self) -> GrammarMatcher:
         sampler = llama.llama_sampler_clone(self._sampler)
-        clone = GrammarMatcher(self._vocabulary, sampler, self._reads_text)
+        clone = GrammarMatcher(self._tokenizer, sampler, self._reads_text)
         clone._unfinished, clone._cleared, clone._was_slow = self._unfinished, self._cleared, self._was_slow
         return clone
 
@@ -72,8 +72,8 @@ class GrammarMatcher:
         if len(tokens) < _MANY_TOKENS or self._unfinished or not self._reads_text:
             return self._ask(tokens)
         # A sampler looks this far only where the grammar is narrow, and there first characters settle most.
-        initials = self._vocabulary.initials[tokens]
-        verdicts = np.zeros(self._vocabulary.size, np.bool_)
+        initials = self._tokenizer.initials[tokens]
+        verdicts = np.zeros(self._tokenizer.size, np.bool_)
         verdicts[initials] = True
         distinct = np.flatnonzero(verdicts)
         verdicts[distinct] = self._ask(distinct)
@@ -84,7 +84,7 @@ class GrammarMatcher:
     def _ask(self, tokens: NDArray[np.intp]) -> NDArray[np.bool_]:
         if not len(tokens):
             return np.zeros(0, np.bool_)
-        is_text = self._vocabulary.is_text[tokens]  # also refuses an id beyond the vocabulary
+        is_text = self._tokenizer.is_text[tokens]  # also refuses an id beyond the vocabulary
         candidates = np.zeros(len(tokens), _CANDIDATE)
         candidates["id"] = tokens
         first = llama.llama_token_data.from_buffer(candidates)
@@ -106,7 +106,7 @@ class GrammarMatcher:
 
     @property
     def can_end(self) -> bool:
-        return bool(self.allows(np.fromiter(self._vocabulary.end_tokens, np.intp)).any())
+        return bool(self.allows(np.fromiter(self._tokenizer.end_tokens, np.intp)).any())
 
     def _call(self, function: Callable[[object, object], None], argument: object, tokens: int = 1) -> None:
         # Only processor time tells a stall from a busy machine, but reading it is a system call.
@@ -125,7 +125,7 @@ class GrammarMatcher:
 
     def _unfinished_after(self, token: int) -> bytes | None:
         """The bytes that would then await the rest of their character, or None if it is not text."""
-        data = self._unfinished + self._vocabulary.pieces[token]
+        data = self._unfinished + self._tokenizer.pieces[token]
         try:
             _, used = codecs.utf_8_decode(data, "strict", False)
         except UnicodeDecodeError:

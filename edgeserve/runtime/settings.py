@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgeserve.errors import ModelError
+from edgeserve.runtime.devices import cpu_threads
 from edgeserve.runtime.gguf_file import GgufFile
-from edgeserve.runtime.host import cpu_threads
 from edgeserve.runtime.native import first_error, llama, recording
 from edgeserve.runtime.placement import raise_if_out_of_memory
 
@@ -27,10 +27,10 @@ def is_recurrent(file: GgufFile) -> bool:
     return bool(llama.llama_model_is_recurrent(file.handle) or llama.llama_model_is_hybrid(file.handle))
 
 
-def new_context(file: GgufFile, capacity: int, settings: Settings) -> Any:
+def new_context(file: GgufFile, n_ctx: int, settings: Settings) -> Any:
     """A native context, which the caller frees."""
     params = llama.llama_context_default_params()
-    params.n_ctx = max(capacity, settings.batch_size)
+    params.n_ctx = max(n_ctx, settings.batch_size)
     params.n_batch = params.n_ubatch = settings.batch_size
     params.n_outputs_max = MAX_OUTPUTS
     params.n_rs_seq = _RECURRENT_SNAPSHOTS if is_recurrent(file) else 0

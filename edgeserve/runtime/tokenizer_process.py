@@ -7,13 +7,13 @@ from edgeserve.errors import EdgeserveError, ModelError, RequestError
 from edgeserve.runtime.gguf_file import GgufFile
 from edgeserve.runtime.native import llama
 from edgeserve.runtime.placement import NO_GPU
-from edgeserve.runtime.vocabulary import Vocabulary, tokenize
+from edgeserve.runtime.tokenizer import LlamaTokenizer, tokenize
 
 MOST_SECONDS = 10.0
 _SECONDS_A_CHARACTER = 2e-5  # on top of those; some forty times the usual
 
 
-class IsolatedVocabulary(Vocabulary):
+class IsolatedTokenizer(LlamaTokenizer):
     def __init__(self, path: Path) -> None:
         self._sandbox = Sandbox(__name__, "tokenizer", setup=(path, path.stat().st_mtime_ns))
         self._sandbox.start()  # it loads while this process does

@@ -10,8 +10,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edgeserve.testing.script import call, reasoning
     from edgeserve.testing.server import Server
-    from edgeserve.testing.turns import call, reasoning
 
 __all__ = ["Server", "call", "reasoning"]
 
@@ -19,4 +19,4 @@ __all__ = ["Server", "call", "reasoning"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{'server' if name == 'Server' else 'turns'}"), name)
+    return getattr(import_module(f"{__name__}.{'server' if name == 'Server' else 'script'}"), name)

@@ -6,10 +6,22 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Protocol
 
-from edgeserve.chat import Planner, Reply
-from edgeserve.conversation import Conversation, Message
+from edgeserve.chat.planner import Planner
 from edgeserve.errors import RequestError
-from edgeserve.events import Arguments, CallStart, Event, Finish, FinishReason, Reasoning, Text, Usage, add_up
+from edgeserve.scheduler.reply import Reply
+from edgeserve.types import (
+    Arguments,
+    CallStart,
+    Conversation,
+    Event,
+    Finish,
+    FinishReason,
+    Message,
+    Reasoning,
+    Text,
+    Usage,
+    add_up,
+)
 
 _CHUNK = 4  # characters, which is about a token
 
@@ -24,7 +36,7 @@ class Card:
 
     planner: Planner
     name: str
-    capacity: int
+    n_ctx: int
 
 
 class Source(Protocol):
@@ -34,7 +46,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Answer:
+class WholeAnswer:
     message: Message
     reason: FinishReason
     prompt_tokens: int
@@ -42,12 +54,12 @@ class Answer:
     stop: str | None = None
 
     @classmethod
-    def of(cls, message: Message, prompt_tokens: int) -> "Answer":
+    def of(cls, message: Message, prompt_tokens: int) -> "WholeAnswer":
         output_tokens = len([*_events(message)])
         return cls(message, "tool_calls" if message.calls else "stop", prompt_tokens, output_tokens)
 
     @classmethod
-    async def read(cls, reply: Reply) -> "Answer":
+    async def read(cls, reply: Reply) -> "WholeAnswer":
         events = []
         with closing(reply):
             while not isinstance(event := await reply.next(), Finish):
@@ -59,7 +71,7 @@ class Answer:
 class Playback(Reply):
     """An answer, in small pieces. With `instead_of_finish`, it calls that and never ends."""
 
-    def __init__(self, answer: Answer, instead_of_finish: Callable[[], object] | None = None) -> None:
+    def __init__(self, answer: WholeAnswer, instead_of_finish: Callable[[], object] | None = None) -> None:
         super().__init__()
         self.prompt_tokens = answer.prompt_tokens
         self._answer, self._instead_of_finish = answer, instead_of_finish
@@ -81,7 +93,7 @@ class Playback(Reply):
             output_seconds=0,
             passes=answer.output_tokens,
             drafted={},
-            kept={},
+            accepted={},
         )
         return Finish(answer.reason, usage, answer.stop)
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from edgeserve.chat import Planner, Reply, Served
-from edgeserve.chat.planner import overflow
-from edgeserve.conversation import Conversation, Message
-from edgeserve.testing.answers import Answer, MismatchError, Playback, Source
+from edgeserve.chat.planner import Planner, overflow
+from edgeserve.scheduler.queue import LogEntry
+from edgeserve.scheduler.reply import Reply
+from edgeserve.testing.answers import MismatchError, Playback, Source, WholeAnswer
 from edgeserve.testing.loopback import HANG_UP
+from edgeserve.types import Conversation, Message
 
 Fault: TypeAlias = Literal["cut_call", "dropped_stream", "overflow"]
 
@@ -17,10 +18,10 @@ class Dispatcher:
         self.source = source
         self.requests: list[Conversation] = []
         self.complaints: list[str] = []
-        self.recent: list[Served] = []  # for the playground, which is shown none
+        self.recent: list[LogEntry] = []  # for the playground, which is shown none
         self._faults: list[tuple[Fault, int]] = []  # each waits until so many requests have gone by
         #: Answers that a fault spoiled, by the messages that they answer. A second try gets them whole.
-        self._spoiled: dict[tuple[Message, ...], Answer] = {}
+        self._spoiled: dict[tuple[Message, ...], WholeAnswer] = {}
 
     @property
     def planner(self) -> Planner:
@@ -47,12 +48,12 @@ class Dispatcher:
     async def _reply(self, conversation: Conversation) -> Reply:
         number = len(self.requests) - 1
         if self._takes("overflow", number):
-            raise overflow(self.source.card.capacity, self.source.card.capacity)
+            raise overflow(self.source.card.n_ctx, self.source.card.n_ctx)
         if (answer := self._spoiled.pop(conversation.messages, None)) is None:
             reply = await self.source.submit(conversation)
             if all(start > number for _, start in self._faults):
                 return reply
-            answer = await Answer.read(reply)
+            answer = await WholeAnswer.read(reply)
 
         half = replace(answer, message=_broken_off(answer.message))
         if answer.message.calls and self._takes("cut_call", number):

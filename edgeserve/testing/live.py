@@ -3,40 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import typer
-
-from edgeserve.chat import Defaults, Reply, Worker
-from edgeserve.cli.fitting import draft_of
-from edgeserve.cli.flag_groups import with_flag_groups
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.loading import obtain, planner_for
-from edgeserve.cli.model_process import start, supervise
-from edgeserve.cli.serve_flags import SamplingFlags
-from edgeserve.conversation import Conversation
-from edgeserve.errors import EdgeserveError, ModelError
-from edgeserve.events import Event, Finish
+from edgeserve.config import Config, from_arguments, from_environment
+from edgeserve.errors import ConfigError, ModelError
+from edgeserve.fit.fitting import draft_of
 from edgeserve.hub import find
-from edgeserve.runtime import Vocabulary
+from edgeserve.loader import start
+from edgeserve.scheduler.reply import Reply
 from edgeserve.testing.answers import Card
+from edgeserve.types import Conversation, Event, Finish
 
 
 class Live:
     def __init__(self, model: str, arguments: Sequence[str]) -> None:
-        flags, sampling = _parse(arguments)
-        flags = _without_downloads(model, flags)
-        path = obtain(model, flags)
-        supervisor, ready = supervise(start(model, flags), model, flags, path)
-        try:
-            planner = planner_for(model, Vocabulary.load(path), ready.capacity, flags)
-        except BaseException:
-            supervisor.unload()
-            raise
-        self._worker = Worker(planner, supervisor, Defaults(sampling.given()))
-        self.card = Card(planner, ready.name, ready.capacity)
-        self.close = self._worker.join
+        running = start(model, _without_downloads(model, _parse(arguments)))
+        self._service, self.close = running.queue, running.queue.join
+        self.card = Card(running.queue.planner, running.info.name, running.info.n_ctx)
 
     async def submit(self, conversation: Conversation) -> Reply:
-        return _Untimed(await self._worker.submit(replace(conversation, cache_prompt=False)))
+        return _Untimed(await self._service.submit(replace(conversation, cache_prompt=False)))
 
 
 class _Untimed(Reply):
@@ -55,29 +39,20 @@ class _Untimed(Reply):
         self._reply.close()
 
 
-def _parse(arguments: Sequence[str]) -> tuple[LoadFlags, SamplingFlags]:
+def _parse(arguments: Sequence[str]) -> Config:
     """Unless told otherwise, a test's answers repeat, and its prompts are not left on disk."""
-    # Draft lengths follow the clock, and the size of a batch moves its logits.
-    speculate = "on" if "--draft" in arguments and "none" not in arguments else "off"
-    arguments = ["--cache-disk", "0", "--speculate", speculate, *arguments]
-    parsed = []
-
-    def keep(flags: LoadFlags, sampling: SamplingFlags) -> None:
-        parsed.append((flags, sampling))
-
-    app = typer.Typer(add_completion=False)
-    app.command(add_help_option=False)(with_flag_groups(keep))
     try:
-        typer.main.get_command(app).main(arguments, standalone_mode=False, default_map={"seed": 0})
-    except Exception as error:  # typer does not export the class of its usage errors
-        cause = getattr(error, "format_message", error.__str__)()
-        raise EdgeserveError(f"{cause} (A model takes the loading and sampling flags of `serve`.)") from None
-    return parsed[0]
+        given = from_arguments(arguments)
+        # Draft lengths follow the clock, and the size of a batch moves its logits.
+        fixed = {"cache_disk": 0, "speculate": given.get("draft", "none") != "none"}
+        return Config.of({"seed": 0} | from_environment() | fixed | given)
+    except ConfigError as error:
+        raise ConfigError(f"{error} (A model takes the loading and sampling flags of `serve`.)") from None
 
 
-def _without_downloads(model: str, flags: LoadFlags) -> LoadFlags:
-    draft = draft_of(model, flags)
-    for name in model, flags.draft and draft:
+def _without_downloads(model: str, config: Config) -> Config:
+    draft = draft_of(model, config)
+    for name in model, config.draft and draft:
         if name and not find(name):
             raise ModelError(f"{name} is not here, and tests never download. Run `edgeserve pull {name}`.")
-    return flags if draft and find(draft) else replace(flags, draft="none")
+    return config if draft and find(draft) else replace(config, draft="none")

@@ -9,10 +9,9 @@ from functools import partial
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from edgeserve.api import bind, listen
-from edgeserve.api.guard import Access, guarded
-from edgeserve.api.server import Server
-from edgeserve.api.stamps import Stamps
+from edgeserve.server.auth import Access, guarded
+from edgeserve.server.listener import HttpServer, bind, listen
+from edgeserve.server.protocols.stamps import Stamps
 
 #: Closes the connection of the request that is being served, after what has been written to it.
 HANG_UP: ContextVar[Callable[[], object]] = ContextVar("hang_up")
@@ -27,7 +26,7 @@ class Loopback:
         self._under_way: set[Callable[[], object]] = set()  # for each request, a way for any thread to end it
         listen(listener := bind("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        self._server = Server(guarded(self._serve, Access()), on_exit=lambda: None)
+        self._server = HttpServer(guarded(self._serve, Access()), on_exit=lambda: None)
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
         self._thread.start()
 

@@ -1,16 +1,21 @@
-"""The file that holds a test's requests, and what a model answered to each."""
+"""Recordings: their format, and answering from one."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass, replace
+from difflib import unified_diff
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from edgeserve.conversation import Conversation
 from edgeserve.errors import ContextOverflowError, EdgeserveError, InvalidOutputError, RequestError
-from edgeserve.testing.answers import Answer
+from edgeserve.json_values import map_strings
+from edgeserve.scheduler.reply import Reply
+from edgeserve.testing.answers import MismatchError, Playback, Source, WholeAnswer
+from edgeserve.testing.weightless import weightless_card
+from edgeserve.types import Conversation
 
 VERSION = 1
 HOW_TO_RECORD = "Record it with `pytest --edgeserve-record=MODEL`."
@@ -21,6 +26,8 @@ _ERRORS: dict[_Kind, type[EdgeserveError]] = {
     "bad_request": RequestError,
     "invalid_output": InvalidOutputError,
 }
+#: Format 1 has these keys for the fields. The others go by their own names.
+KEYS = {"output_schema": "answer_schema", "output_grammar": "answer_grammar"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Refusal:
 @dataclass(frozen=True)
 class Exchange:
     request: dict[str, Any]
-    answer: Answer | Refusal
+    answer: WholeAnswer | Refusal
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,7 @@ def as_recorded(conversation: Conversation) -> dict[str, Any]:
         calls = tuple(
             replace(call, id=numbered(call.id), arguments=_respaced(call.arguments)) for call in message.calls
         )
-        messages.append(replace(message, calls=calls, call_id=numbered(message.call_id)))
+        messages.append(replace(message, calls=calls, call_id=numbered(message.call_id), tools=()))
     # How an answer is computed and sent is no part of the question.
     return dict(_as_json(replace(conversation, messages=tuple(messages), stream=False, cache_prompt=True)))
 
@@ -99,7 +106,11 @@ def _as_json(value: Any) -> Any:
     """Defaults are left out, so that a recording outlives the addition of a field."""
     if is_dataclass(value):
         given = ((each, getattr(value, each.name)) for each in fields(value))
-        return {each.name: _as_json(member) for each, member in given if member != _default(each)}
+        return {
+            KEYS.get(each.name, each.name): _as_json(member)
+            for each, member in given
+            if member != _default(each)
+        }
     if isinstance(value, Mapping):
         return {str(key): _as_json(member) for key, member in value.items()}
     return list(map(_as_json, value)) if isinstance(value, tuple | list) else value
@@ -107,3 +118,55 @@ def _as_json(value: Any) -> Any:
 
 def _default(each: Field[Any]) -> Any:
     return each.default if each.default_factory is MISSING else each.default_factory()
+
+
+class Replay:
+    """With a `model`, what the recording lacks is asked of that, and added to the file."""
+
+    def __init__(
+        self, recording: Recording, path: Path, ignore: Sequence[re.Pattern[str]], model: Source | None
+    ) -> None:
+        self.card = replace(weightless_card(), name=recording.model, n_ctx=recording.capacity)
+        self._recording, self._path, self._ignore, self._model = recording, path, ignore, model
+        self._answers = {self._shown(each.request): each.answer for each in recording.exchanges}
+
+    async def submit(self, conversation: Conversation) -> Reply:
+        request = as_recorded(conversation)
+        if (shown := self._shown(request)) not in self._answers:
+            if self._model is None:
+                raise MismatchError(self._explain_miss(shown))
+            self._keep(Exchange(request, await _ask(self._model, conversation)))
+        if isinstance(answer := self._answers[shown], Refusal):
+            raise answer.as_error()
+        return Playback(answer)
+
+    def _keep(self, exchange: Exchange) -> None:
+        if (shown := self._shown(exchange.request)) not in self._answers:  # a twin may have come meanwhile
+            self._answers[shown] = exchange.answer
+            self._recording.exchanges.append(exchange)
+            self._recording.save(self._path)
+
+    def _shown(self, request: dict[str, Any]) -> str:
+        """As requests are compared, with a line for each line of a prompt."""
+        text = json.dumps(map_strings(request, self._masked), ensure_ascii=False, indent=2, sort_keys=True)
+        return text.replace("\\n", "\\n\n")
+
+    def _masked(self, text: str) -> str:
+        for pattern in self._ignore:
+            text = pattern.sub("(ignored)", text)
+        return text
+
+    def _explain_miss(self, shown: str) -> str:
+        diffs = (
+            [*unified_diff(known.split("\n"), shown.split("\n"), "nearest recorded", "sent", lineterm="")]
+            for known in self._answers or [""]
+        )
+        advice = f"{HOW_TO_RECORD} If a part differs on every run, give replay a pattern to `ignore`."
+        return "\n".join([f"This request is not in {self._path}.", *min(diffs, key=len), advice])
+
+
+async def _ask(model: Source, conversation: Conversation) -> WholeAnswer | Refusal:
+    try:
+        return await WholeAnswer.read(await model.submit(conversation))
+    except (RequestError, InvalidOutputError) as error:
+        return Refusal.of(error)

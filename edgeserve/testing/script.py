@@ -2,12 +2,39 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
-from edgeserve.conversation import Conversation, Message
-from edgeserve.dialects import Plan
+from edgeserve.dialects import Constraints
 from edgeserve.grammar import CompiledSchema
 from edgeserve.testing.answers import MismatchError
 from edgeserve.testing.weightless import Weightless
+from edgeserve.types import Call, Conversation, Message, Reasoning
+
+Part: TypeAlias = str | Call | Reasoning
+Turn: TypeAlias = Part | Sequence[Part]
+
+
+def call(name: str, /, **arguments: Any) -> Call:
+    """A call to the tool `name`, as a turn or a part of one."""
+    return Call("", name, json.dumps(arguments, ensure_ascii=False, allow_nan=False))
+
+
+def reasoning(text: str) -> Reasoning:
+    """What the model thinks, as a part of a turn."""
+    return Reasoning(text)
+
+
+def as_message(turn: Turn) -> Message:
+    parts = turn if isinstance(turn, list | tuple) else [turn]
+    for part in parts:
+        if not isinstance(part, Part):
+            raise TypeError(f"A turn is text, a call(), a reasoning() or a list of those, and not {part!r}.")
+    return Message(
+        "assistant",
+        "".join(part for part in parts if isinstance(part, str)),
+        "".join(part.text for part in parts if isinstance(part, Reasoning)),
+        tuple(part for part in parts if isinstance(part, Call)),
+    )
 
 
 class Script(Weightless):
@@ -15,7 +42,7 @@ class Script(Weightless):
         super().__init__()
         self._turns, self._played = turns, 0
 
-    def write(self, conversation: Conversation, plan: Plan) -> Message:
+    def write(self, conversation: Conversation, plan: Constraints) -> Message:
         if not self._turns:
             raise MismatchError("There is nothing to answer with. Call script, fuzz, replay or model first.")
         if self._played == len(self._turns):
@@ -23,18 +50,18 @@ class Script(Weightless):
             raise MismatchError(f"The script ended with turn {self._played}. Add one that answers {last}")
         turn = self._turns[self._played]
         self._played += 1
-        for objection in _objections(turn, plan):
-            raise MismatchError(f"Turn {self._played} of the script does not fit the request: {objection}.")
+        for failure in _objections(turn, plan):
+            raise MismatchError(f"Turn {self._played} of the script does not fit the request: {failure}.")
         return turn
 
 
-def _objections(turn: Message, plan: Plan) -> Iterator[str]:
+def _objections(turn: Message, plan: Constraints) -> Iterator[str]:
     if plan.must_call and not turn.calls:
         yield "it makes no call, and tool_choice asks for one"
     if len(turn.calls) > 1 and not plan.parallel:
         yield "it makes several calls, and only one is allowed"
-    if plan.answer and not turn.calls:
-        yield from _violations("the answer", turn.content, plan.answer)
+    if plan.output_schema and not turn.calls:
+        yield from _violations("the answer", turn.content, plan.output_schema)
     for call in turn.calls:
         if call.name not in plan.tools:
             yield f"it calls {call.name!r}, and the tools that may be called are {list(plan.tools)}"

@@ -10,17 +10,16 @@ from typing import get_args
 
 import pytest
 
-from edgeserve.api import create_app
-from edgeserve.api.stamps import Stamps
-from edgeserve.conversation import Conversation
 from edgeserve.errors import EdgeserveError
+from edgeserve.server.app import create_app
+from edgeserve.server.protocols.stamps import Stamps
 from edgeserve.testing.answers import Source
 from edgeserve.testing.dispatch import Dispatcher, Fault
 from edgeserve.testing.fuzz import Fuzz
-from edgeserve.testing.replay import Replay
-from edgeserve.testing.script import Script
+from edgeserve.testing.recording import Replay
+from edgeserve.testing.script import Script, Turn, as_message
 from edgeserve.testing.session import Session
-from edgeserve.testing.turns import Turn, as_message
+from edgeserve.types import Conversation
 
 
 class Server:
@@ -73,7 +72,7 @@ class Server:
 
     def _mount(self) -> None:
         card = self._dispatcher.source.card
-        self._session.loopback.app = create_app(self._dispatcher, card.name, card.capacity)
+        self._session.loopback.app = create_app(self._dispatcher, card.name, card.n_ctx)
 
 
 def _recording_of(test: pytest.Item) -> Path:

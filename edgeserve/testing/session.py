@@ -33,7 +33,7 @@ class Session:
         if self._record_from is None:
             return Recording.load(path), None
         model = self.model(self._record_from)
-        recording = self._recordings.setdefault(path, Recording(model.card.name, model.card.capacity))
+        recording = self._recordings.setdefault(path, Recording(model.card.name, model.card.n_ctx))
         recording.save(path)
         return recording, model
 

@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 import gguf
 from gguf.vocab import bytes_to_unicode
 
-from edgeserve.chat import Planner, Reply
-from edgeserve.conversation import Conversation, Message
-from edgeserve.dialects import Plan, named
-from edgeserve.runtime import Vocabulary
-from edgeserve.testing.answers import Answer, Card, Playback
+from edgeserve.chat.planner import Planner
+from edgeserve.dialects import Constraints, named
+from edgeserve.runtime import LlamaTokenizer
+from edgeserve.scheduler.reply import Reply
+from edgeserve.testing.answers import Card, Playback, WholeAnswer
+from edgeserve.types import Conversation, Message
 
 _CAPACITY = 2**22
 
@@ -24,18 +25,20 @@ class Weightless(ABC):
 
     async def submit(self, conversation: Conversation) -> Reply:
         # A logit bias names the tokens of some other vocabulary.
-        job = self.card.planner.prepare(replace(conversation, sampling={}))
-        return Playback(Answer.of(self.write(conversation, job.plan), len(job.task.prompt)))
+        prepared = self.card.planner.prepare(replace(conversation, sampling={}))
+        return Playback(
+            WholeAnswer.of(self.write(conversation, prepared.turn.constraints), len(prepared.turn.prompt))
+        )
 
     @abstractmethod
-    def write(self, conversation: Conversation, plan: Plan) -> Message: ...
+    def write(self, conversation: Conversation, plan: Constraints) -> Message: ...
 
 
 @cache
 def weightless_card() -> Card:
     with TemporaryDirectory() as folder:
         _write_byte_vocabulary(path := Path(folder, "bytes.gguf"))
-        planner = Planner(Vocabulary.load(path), _CAPACITY, dialect=named("plain-thinking"))
+        planner = Planner(LlamaTokenizer.load(path), _CAPACITY, dialect=named("plain-thinking"))
     return Card(planner, "edgeserve", _CAPACITY)
 
 
@@ -43,12 +46,14 @@ def _write_byte_vocabulary(path: Path) -> None:
     letters = bytes_to_unicode()
     space = letters[ord(" ")]
     tokens = [*(letters[byte] for byte in range(256)), space * 2]
-    markers = ["<|im_start|>", "<|im_end|>"]
+    special_tokens = ["<|im_start|>", "<|im_end|>"]
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens + markers)
-    writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens) + [gguf.TokenType.CONTROL] * len(markers))
+    writer.add_token_list(tokens + special_tokens)
+    writer.add_token_types(
+        [gguf.TokenType.NORMAL] * len(tokens) + [gguf.TokenType.CONTROL] * len(special_tokens)
+    )
     writer.add_token_merges([f"{space} {space}"])  # llama.cpp wants at least one
     writer.add_bos_token_id(len(tokens))
     writer.add_eos_token_id(len(tokens) + 1)

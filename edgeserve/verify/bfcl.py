@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from edgeserve.errors import EdgeserveError
-from edgeserve.verify.case import Case, Expected, Json
+from edgeserve.json_values import Json
+from edgeserve.verify.case import Case, Expected
 from edgeserve.verify.json_lines import numbered_lines, parse_object
 
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"}

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from edgeserve.errors import EdgeserveError
+from edgeserve.json_values import Json
 
-Json: TypeAlias = dict[str, Any]
 #: Calls in any order, each a name and perhaps a pattern of arguments. True is any call; None is not known.
 Expected: TypeAlias = list[Json] | Literal[True] | None
 

@@ -6,9 +6,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from edgeserve.json_values import at
+from edgeserve.json_values import Json, at
 from edgeserve.verify.bfcl import BfclFile
-from edgeserve.verify.case import Case, Expected, Json
+from edgeserve.verify.case import Case, Expected
 from edgeserve.verify.json_lines import numbered_entries, parse_object
 from edgeserve.verify.patterns import check_pattern
 
@@ -29,14 +29,14 @@ _SYSTEM = {"role": "system"}
 
 
 @dataclass
-class Reading:
+class CaseFiles:
     cases: list[Case] = field(default_factory=list)
     bad_lines: list[str] = field(default_factory=list)  # each with its place and its fault
     unknown_keys: dict[str, str] = field(default_factory=dict)  # each with the first place that has it
 
 
-def read_cases(paths: Iterable[Path]) -> Reading:
-    reading, earlier_lines = Reading(), 0
+def read_cases(paths: Iterable[Path]) -> CaseFiles:
+    reading, earlier_lines = CaseFiles(), 0
     for path in paths:
         bfcl, number = BfclFile(path), 0
         unit, entries = numbered_entries(path)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from edgeserve.errors import EdgeserveError
 from edgeserve.verify.case import Case
-from edgeserve.verify.estimates import Estimate, change, share
 from edgeserve.verify.journal import read_run
 from edgeserve.verify.json_lines import parse_value
 from edgeserve.verify.result import Result
+from edgeserve.verify.scores import Interval, change, share
 from edgeserve.verify.verdict import Verdict, judge
 
 
@@ -60,12 +60,12 @@ def pair_up(a: Sequence[Result], b: Sequence[Result]) -> list[Pair]:
     return pairs
 
 
-def task_change(pairs: Sequence[Pair]) -> Estimate | None:
+def task_change(pairs: Sequence[Pair]) -> Interval | None:
     tasks = [pair for pair in pairs if pair.a.solved is not None]
     return change(sum(pair.fixed for pair in tasks), sum(pair.broken for pair in tasks), len(tasks))
 
 
-def valid_turns_kept(pairs: Sequence[Pair]) -> Estimate | None:
+def valid_turns_kept(pairs: Sequence[Pair]) -> Interval | None:
     return share(pair.same for pair in pairs if pair.a.valid)
 
 

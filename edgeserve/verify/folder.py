@@ -7,7 +7,8 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from edgeserve.errors import EdgeserveError
-from edgeserve.verify.case import Case, Json, digest
+from edgeserve.json_values import Json
+from edgeserve.verify.case import Case, digest
 
 RESULTS = "results.jsonl"
 SUMMARY, JUNIT, PAGE = _REPORTS = "summary.json", "junit.xml", "report.html"

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgeserve.errors import EdgeserveError
-from edgeserve.verify.case import Case, Json
+from edgeserve.json_values import Json
+from edgeserve.verify.case import Case
 from edgeserve.verify.case_files import case_from
 from edgeserve.verify.folder import RESULTS, create, remove_reports, writing
 from edgeserve.verify.json_lines import numbered_lines, parse_object

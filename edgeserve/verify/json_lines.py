@@ -7,8 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from edgeserve.errors import EdgeserveError
-from edgeserve.json_values import MAX_DEPTH, NotFiniteError, is_too_deep, map_strings, mend, parse_finite
-from edgeserve.verify.case import Json
+from edgeserve.json_values import (
+    MAX_DEPTH,
+    Json,
+    NotFiniteError,
+    is_too_deep,
+    map_strings,
+    mend,
+    parse_finite,
+)
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:

@@ -1,29 +1,27 @@
 """A model in this process, asked just as the server would ask it."""
 
-import json
-
-from edgeserve.api.body import parse_body
-from edgeserve.api.chat_request import ChatRequest
-from edgeserve.api.chat_response import ChatResponse
-from edgeserve.api.errors import describe
-from edgeserve.api.stamps import Stamps
-from edgeserve.chat import Engine
+from edgeserve.chat.responder import LocalChat
 from edgeserve.errors import InvalidOutputError, RequestError
-from edgeserve.verify.case import Json, digest
+from edgeserve.json_values import Json
+from edgeserve.server.errors import describe
+from edgeserve.server.protocols.chat_completions.request import ChatRequest
+from edgeserve.server.protocols.chat_completions.response import ChatResponse
+from edgeserve.server.protocols.stamps import Stamps
+from edgeserve.verify.case import digest
 
 # Logits depend on where the prefill's batches end, and with a prompt cache that depends on earlier requests.
 _REPEATABLE = {"seed": 0, "cache_prompt": False}
 
 
 class LocalModel:
-    def __init__(self, engine: Engine, name: str, extra_body: Json) -> None:
+    def __init__(self, engine: LocalChat, name: str, extra_body: Json) -> None:
         self._engine, self._name, self._extra_body = engine, name, extra_body
 
     def __call__(self, request: Json) -> Json:
         try:
-            chat = parse_body(json.dumps(_REPEATABLE | request | self._extra_body).encode(), ChatRequest)
-            job = self._engine.planner.prepare(chat.conversation())
+            chat = ChatRequest.from_json(_REPEATABLE | request | self._extra_body)
+            prepared = self._engine.planner.prepare(chat.conversation())
             with Stamps.seeded(digest(request)).in_use():
-                return ChatResponse(self._name, chat).whole(list(self._engine.run(job)))
+                return ChatResponse(self._name, chat).whole(list(self._engine.run(prepared)))
         except (RequestError, InvalidOutputError) as error:
             return {"error": f"{describe(error).status}: {error}"}

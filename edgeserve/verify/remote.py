@@ -2,22 +2,62 @@
 
 import re
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from ipaddress import ip_address
+from typing import Any
 
 import httpx2
 
 from edgeserve.errors import EdgeserveError
-from edgeserve.json_values import at
+from edgeserve.json_values import Json, at
 from edgeserve.printable import printable
-from edgeserve.verify.case import Json
 from edgeserve.verify.json_lines import parse_object
-from edgeserve.verify.stream import assemble
 
 _PAUSES = (1, 4, 16)  # seconds before each further try
 _LONGEST_PAUSE = 60
 _BUSY = (429, 502, 503, 504)
 _LONGEST_ERROR = 500
+
+
+def assemble(body: bytes) -> Json:
+    """Its first choice, as a whole response. A `ValueError` says why the stream holds none."""
+    response: Json = {}
+    message: Json = {"role": "assistant"}
+    calls: dict[str, Json] = {}
+    finish_reason = None
+    for chunk in _chunks(body.splitlines()):
+        if chunk.get("error"):
+            return chunk
+        response |= {key: value for key, value in chunk.items() if value is not None}
+        choice = at(chunk, "choices", 0)
+        if at(choice, "index"):
+            continue
+        if usage := at(choice, "usage"):  # where Moonshot puts it
+            response["usage"] = usage
+        finish_reason = at(choice, "finish_reason") or finish_reason
+        _extend(message, at(choice, "delta"), "content", "reasoning_content")
+        parts = at(choice, "delta", "tool_calls")
+        for part in parts if isinstance(parts, list) else ():
+            call = calls.setdefault(str(at(part, "index") or 0), {"id": at(part, "id"), "type": "function"})
+            _extend(call.setdefault("function", {}), at(part, "function"), "name", "arguments")
+    if finish_reason is None:
+        raise ValueError("a stream that ends without a finish reason")
+    if calls:
+        message["tool_calls"] = list(calls.values())
+    whole = {"index": 0, "message": message, "finish_reason": finish_reason}
+    return response | {"object": "chat.completion", "choices": [whole]}
+
+
+def _chunks(lines: Iterable[bytes]) -> Iterator[Json]:
+    payloads = (line.removeprefix(b"data:").strip() for line in lines if line.startswith(b"data:"))
+    return (parse_object(payload) for payload in payloads if payload not in (b"", b"[DONE]"))
+
+
+def _extend(whole: Json, delta: Any, *keys: str) -> None:
+    for key in keys:
+        if isinstance(text := at(delta, key), str):
+            whole[key] = whole.get(key, "") + text
 
 
 class RemoteModel:

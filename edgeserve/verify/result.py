@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from edgeserve.conversation import Call
-from edgeserve.json_values import at
-from edgeserve.verify.case import Case, Json
+from edgeserve.json_values import Json, at
+from edgeserve.types import Call
+from edgeserve.verify.case import Case
 
 CORRECTIONS = {"repairs": "repair", "retries": "retry"}
 

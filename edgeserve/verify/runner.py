@@ -7,8 +7,9 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import TypeAlias
 
+from edgeserve.json_values import Json
 from edgeserve.progress import progress
-from edgeserve.verify.case import Case, Json
+from edgeserve.verify.case import Case
 from edgeserve.verify.journal import Journal
 from edgeserve.verify.result import Result
 

@@ -1,12 +1,67 @@
 """A run's verdicts, added up."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist, median
 
-from edgeserve.verify.estimates import Estimate, f1, middle, share
 from edgeserve.verify.result import CORRECTIONS, Result
 from edgeserve.verify.verdict import Outcome, Verdict
+
+_Z = NormalDist().inv_cdf(0.975)
+SPEEDS = {
+    "seconds": "Seconds a request",
+    "tokens_per_second": "Tokens a second",
+    "writing_tokens_per_second": "Tokens a second, writing",
+}
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+    cases: int
+
+
+def share(answers: Iterable[bool | None]) -> Interval | None:
+    """Of the answers that are not None, with Wilson's interval, which holds up at 0% and 100%."""
+    known = [answer for answer in answers if answer is not None]
+    if not (cases := len(known)):
+        return None
+    hits = sum(known)
+    centre = (hits + _Z**2 / 2) / (cases + _Z**2)
+    margin = _Z * math.sqrt(hits * (cases - hits) / cases + _Z**2 / 4) / (cases + _Z**2)
+    low, high = centre - margin if hits else 0, centre + margin if hits < cases else 1
+    return Interval(hits / cases, low, high, cases)
+
+
+def f1(pairs: Iterable[tuple[bool, bool]]) -> Interval | None:
+    """F1 is 2J / (1 + J), where J is a plain share: both say yes, out of the pairs in which either does."""
+    if not (overlap := share(did and should for did, should in pairs if did or should)):
+        return None
+    value, low, high = (2 * each / (1 + each) for each in (overlap.value, overlap.low, overlap.high))
+    return Interval(value, low, high, overlap.cases)
+
+
+def middle(figures: Iterable[float | None]) -> Interval | None:
+    """The median, between the ranks that bound it. With under nine figures those are the ends."""
+    if not (ordered := sorted(figure for figure in figures if figure is not None)):
+        return None
+    cases = len(ordered)
+    beyond = max(0, math.floor((cases + 1 - _Z * math.sqrt(cases)) / 2) - 1)
+    return Interval(median(ordered), ordered[beyond], ordered[-1 - beyond], cases)
+
+
+def change(gained: int, lost: int, cases: int) -> Interval | None:
+    """The difference between two shares of the same cases, with Agresti and Min's interval."""
+    if not cases:
+        return None
+    centre = (gained - lost) / (cases + 2)
+    margin = _Z * math.sqrt(gained + lost + 1 - (gained - lost) * centre) / (cases + 2)
+    return Interval((gained - lost) / cases, max(-1, centre - margin), min(1, centre + margin), cases)
+
 
 #: By the names that thresholds and summary.json use.
 SHARES = {
@@ -21,20 +76,15 @@ SHARES = {
     "arguments": "Right arguments",
     "task": "Task accuracy",
 }
-SPEEDS = {
-    "seconds": "Seconds a request",
-    "tokens_per_second": "Tokens a second",
-    "writing_tokens_per_second": "Tokens a second, writing",
-}
 
 
 @dataclass(frozen=True)
 class Scores:
-    shares: dict[str, Estimate | None]
-    speeds: dict[str, Estimate | None]
+    shares: dict[str, Interval | None]
+    speeds: dict[str, Interval | None]
     finish_reasons: dict[str, int]
     outcomes: dict[Outcome, int]
-    categories: dict[str, Estimate]  # the share that passed
+    categories: dict[str, Interval]  # the share that passed
     corrections: dict[str, Counter[str]]  # the repairs and the retries, by kind
 
 
@@ -80,7 +130,7 @@ def _writing_speed(result: Result) -> float | None:
     return result.figure("timings", "predicted_per_second")
 
 
-def _by_category(verdicts: Sequence[Verdict]) -> dict[str, Estimate]:
+def _by_category(verdicts: Sequence[Verdict]) -> dict[str, Interval]:
     passes: dict[str, list[bool]] = {}
     for verdict in verdicts:
         passes.setdefault(verdict.result.case.category or "other", []).append(verdict.passed)

@@ -9,8 +9,8 @@ from jsonschema.exceptions import best_match
 from jsonschema.validators import extend, validator_for
 from referencing import Registry
 
-from edgeserve.conversation import Call
 from edgeserve.json_values import at
+from edgeserve.types import Call
 from edgeserve.verify.case import Case
 from edgeserve.verify.json_lines import parse_object, parse_value
 from edgeserve.verify.result import Result
@@ -38,7 +38,7 @@ def call_fault(call: Call, case: Case) -> str | None:
     return fault and f"{call.name}: {fault}"
 
 
-def answer_schema(case: Case) -> Any:
+def output_schema(case: Case) -> Any:
     """The schema of the structured output that it asks for, if it does."""
     match case.request.get("response_format"):
         case {"json_schema": {"schema": schema}} | {"schema": schema}:
@@ -53,7 +53,7 @@ def answer_fault(result: Result) -> str | None:
         answer = parse_value(result.text)
     except ValueError as error:
         return f"the answer is {error}"
-    return _fault(answer, answer_schema(result.case))
+    return _fault(answer, output_schema(result.case))
 
 
 def _fault(value: Any, schema: Any) -> str | None:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from edgeserve.conversation import Call
-from edgeserve.verify.case import Json
+from edgeserve.json_values import Json
+from edgeserve.types import Call
 from edgeserve.verify.json_lines import parse_value
 from edgeserve.verify.patterns import mismatch
 from edgeserve.verify.result import Result
-from edgeserve.verify.validity import answer_fault, answer_schema, call_fault, schema_fault
+from edgeserve.verify.validity import answer_fault, call_fault, output_schema, schema_fault
 
 # OpenAI's finish reasons for a whole turn, and those that gateways pass on from other servers.
 _WHOLE = {"stop", "tool_calls", "function_call", "end_turn", "tool_use", "stop_sequence", "eos", "eos_token"}
@@ -83,7 +83,7 @@ def _judge(result: Result, should_call: bool | None) -> Verdict:
         return Verdict(result, Outcome.REFUSED, result.error, bent=False)
     expected, ending = result.case.expected, result.finish_reason
     cut = ending is not None and not ends_whole(ending)
-    wants_json = answer_schema(result.case) is not None
+    wants_json = output_schema(result.case) is not None
     # Long words are still an answer, where no call is due.
     only_long = ending == "length" and bool(result.text) and not (result.called or should_call or wants_json)
     wanted = expected if isinstance(expected, list) else []

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from edgeserve.errors import InvalidOutputError
-from edgeserve.events import Arguments, CallStart
+from edgeserve.types import Arguments, CallStart
 from tests.scripted import ScriptedContext
 from tests.turns import Turn, attempt, insist, recite, tool
 
@@ -40,7 +40,7 @@ def test_the_model_is_told_what_was_wrong_and_may_call_again(plain, stream):
     assert '"amount": 2500' in prompts[1] and "2500 is greater than the maximum of 1000" in prompts[1]
     usage = turn.finish.usage
     assert [retry.kind for retry in usage.retries] == ["maximum"]
-    assert usage.prompt_tokens == len(plain.vocabulary.encode(prompts[0]))
+    assert usage.prompt_tokens == len(plain.tokenizer.encode(prompts[0]))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -63,7 +63,7 @@ def test_a_model_that_insists_gets_an_error_with_its_wish_and_the_rule(plain):
 
 
 def test_retries_stay_within_the_token_limit(plain):
-    limit = len(plain.vocabulary.encode(transfer(amount=2500))) + 9
+    limit = len(plain.tokenizer.encode(transfer(amount=2500))) + 9
     turn, _ = play(plain, transfer(amount=2500), LONG, max_tokens=limit)
     assert (turn.finish.reason, turn.finish.usage.output_tokens) == ("length", limit)
 
@@ -115,7 +115,7 @@ def test_a_turn_that_needs_no_repair_costs_no_extra_forward_pass(plain, monkeypa
     monkeypatch.setattr(ScriptedContext, "decode", lambda *call: sizes.append(call[3]) or decode(*call))
     usage = play(plain, transfer(amount=1000))[0].finish.usage
     assert (usage.repairs, usage.retries) == ((), ())
-    assert sum(map(bool, sizes)) == usage.passes == usage.output_tokens - sum(usage.kept.values())
+    assert sum(map(bool, sizes)) == usage.passes == usage.output_tokens - sum(usage.accepted.values())
 
 
 def test_min_tokens_holds_off_the_end_but_forces_no_further_call(plain):

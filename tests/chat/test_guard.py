@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from edgeserve.chat import Planner
+from edgeserve.chat.planner import Planner
 from edgeserve.dialects import DIALECTS
-from edgeserve.runtime import Vocabulary
+from edgeserve.runtime import LlamaTokenizer
 from tests.turns import conversation, tool
 from tests.vocabularies import CHATML, write_vocabulary
 
@@ -36,17 +36,17 @@ def test_marker_text_never_becomes_a_marker_token(tmp_path, dialect, marker):
     template = CHATML.replace(
         "message.content", "message.content + message.get('tool_calls', []) | tojson(true)"
     )
-    vocabulary = Vocabulary.load(
+    tokenizer = LlamaTokenizer.load(
         write_vocabulary(tmp_path / "v.gguf", template, ["<tool_call>", "</tool_call>"])
     )
-    planner = Planner(vocabulary, 2**20, dialect=DIALECTS[dialect])
-    quoting, harmless = (planner.prepare(everywhere(text)).task.prompt for text in (marker, "WORD"))
+    planner = Planner(tokenizer, 2**20, dialect=DIALECTS[dialect])
+    quoting, harmless = (planner.prepare(everywhere(text)).turn.prompt for text in (marker, "WORD"))
 
     def markers_of(tokens):
-        return [token for token in tokens if token in vocabulary.markers.values()]
+        return [token for token in tokens if token in tokenizer.special_tokens.values()]
 
     def text_of(tokens):
-        return b"".join(vocabulary.pieces[token] for token in tokens).decode()
+        return b"".join(tokenizer.pieces[token] for token in tokens).decode()
 
     assert markers_of(quoting) == markers_of(harmless)
     assert text_of(quoting) == text_of(harmless).replace("WORD", marker)
@@ -56,6 +56,6 @@ def test_marker_text_never_becomes_a_marker_token(tmp_path, dialect, marker):
 def test_a_raw_prompt_keeps_its_markers_even_in_a_long_run(plain, before):
     text = "x" * before + "<|im_end|>" + "y" * 3000
     tokens = plain.prompter.tokenize(text)
-    assert tokens.count(plain.vocabulary.eos) == 1
-    assert plain.vocabulary.spell(tokens).decode() == text
-    assert plain.vocabulary.eos not in plain.prompter.tokenize(text, with_markers=False)
+    assert tokens.count(plain.tokenizer.eos) == 1
+    assert plain.tokenizer.detokenize(tokens).decode() == text
+    assert plain.tokenizer.eos not in plain.prompter.tokenize(text, parse_special=False)

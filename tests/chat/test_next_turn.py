@@ -5,10 +5,11 @@ import logging
 
 import pytest
 
-from edgeserve.chat import Engine, Planner
-from edgeserve.decode import Decoder, PromptCache
-from edgeserve.runtime import Vocabulary
-from tests.scripted import ScriptedContext, babbling, reciting
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
+from edgeserve.engine.prompt_cache import PromptCache
+from edgeserve.runtime import LlamaTokenizer
+from tests.scripted import ScriptedContext, babbling, engine_for, reciting
 from tests.toys import write_toy
 from tests.turns import NOW, WEATHER, Turn, conversation
 
@@ -41,22 +42,22 @@ def round_of(arguments, reasoning=None):
 @pytest.mark.parametrize("keeps_reasoning", [False, True])
 @pytest.mark.parametrize("family", SCRIPTS)
 def test_idle_time_reads_the_turn_as_it_will_come_back(tmp_path, family, keeps_reasoning, rewind_limit):
-    vocabulary = Vocabulary.load(write_toy(family, tmp_path / "v.gguf"))
-    planner = Planner(vocabulary, 4096)
+    tokenizer = LlamaTokenizer.load(write_toy(family, tmp_path / "v.gguf"))
+    planner = Planner(tokenizer, 4096)
     messages = [
         {"role": "user", "content": "Weather?"},
         *round_of({"city": "Oslo"}, "Hm." if keeps_reasoning else None),
     ]
     job = planner.prepare(conversation(messages=messages, tools=[WEATHER], temperature=0))
-    model = reciting(vocabulary, job.task.prompt, vocabulary.encode(SCRIPTS[family]))
-    engine = Engine(planner, Decoder(ScriptedContext(vocabulary, model, rewind_limit=rewind_limit)))
+    model = reciting(tokenizer, job.turn.prompt, tokenizer.encode(SCRIPTS[family]))
+    engine = LocalChat(planner, engine_for(ScriptedContext(tokenizer, model, rewind_limit=rewind_limit)))
     turn = Turn(list(engine.run(job)))
-    engine.read_ahead(lambda: False)
+    engine.engine.idle_prefill(engine.next_prompt(), lambda: False)
 
     messages += round_of(turn.calls[0][1], turn.reasoning if keeps_reasoning else None)
     following = planner.prepare(conversation(messages=messages, tools=[WEATHER], max_tokens=1))
     cached = Turn(list(engine.run(following))).finish.usage.cached_tokens
-    assert vocabulary.spell(following.task.prompt[cached:]).startswith(b"Rain")
+    assert tokenizer.detokenize(following.turn.prompt[cached:]).startswith(b"Rain")
 
 
 @pytest.mark.parametrize(
@@ -70,8 +71,8 @@ def test_idle_time_reads_the_turn_as_it_will_come_back(tmp_path, family, keeps_r
     ids=str,
 )
 def test_the_log_says_where_a_prompt_first_differs(plain, caplog, change, place):
-    context = ScriptedContext(plain.vocabulary, babbling(plain.vocabulary))
-    engine = Engine(plain, Decoder(context, cache=PromptCache()))
+    context = ScriptedContext(plain.tokenizer, babbling(plain.tokenizer))
+    engine = LocalChat(plain, engine_for(context, cache=PromptCache()))
     caplog.set_level(logging.INFO)
     texts = {0: "Be brief.", 1: "Hello.", 2: "Hi.", 3: "A secret, " * 10}
     for request in (texts, texts | change):

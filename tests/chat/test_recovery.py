@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from edgeserve.conversation import Call
 from edgeserve.dialects import DIALECTS
+from edgeserve.dialects.rendering import format_calls
 from edgeserve.dialects.shape import spell
-from edgeserve.dialects.spelling import spell_calls
+from edgeserve.types import Call
 from tests.dialects.formats import FORMATS
 from tests.replay_turns import faults, planner_for, replay
 from tests.turns import tool
@@ -23,6 +23,7 @@ PROPERTIES = {
     "depth": {"type": "integer", "maximum": 60},
     "mode": {"enum": ["deleted", "kept"]},
     "force": {"type": "boolean"},
+    "code": {"type": "string", "pattern": r"^(\w)\1$"},  # which no grammar can enforce
     "tags": {"type": "array", "items": {"type": "string"}, "maxItems": 2, "uniqueItems": True},
 }
 TOOLS = [
@@ -36,7 +37,7 @@ every_family = pytest.mark.parametrize("family", FAMILIES)
 
 def markup(family, *calls):
     shape = DIALECTS[FORMATS[family].dialect].shape.calls
-    return spell_calls(shape, [Call("", call["name"], json.dumps(call["arguments"])) for call in calls])
+    return format_calls(shape, [Call("", call["name"], json.dumps(call["arguments"])) for call in calls])
 
 
 def play(family, script, **request):
@@ -74,6 +75,7 @@ def test_a_sound_turn_needs_no_repair(family):
         ("branch_delete", {"path": "main", "dry_run": True}, "'dry_run'"),
         ("branch_delete", {"path": "main", "tags": ["a", "b", "c"]}, "maxItems"),
         ("branch_delete", {"path": "main", "tags": ["a", "a"]}, "uniqueItems"),
+        ("branch_delete", {"path": "main", "code": "ab"}, "pattern"),
         ("branch_delete", {"depth": 3}, "required"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,4 +1,4 @@
-"""What the grammar cannot hold is held by validation. A model with no clear intent is steered past it."""
+"""What the grammar cannot enforce is held by validation. A model with no clear intent is steered past it."""
 
 import json
 
@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from edgeserve.errors import InvalidOutputError
-from edgeserve.events import Arguments
 from edgeserve.grammar import CompiledSchema
+from edgeserve.types import Arguments
 from tests.scripted import babbling, reciting
 from tests.turns import conversation, recite, run, tool
 
@@ -21,11 +21,11 @@ def answer_format(schema):
     return {"type": "json_schema", "json_schema": {"schema": schema}}
 
 
-def stubborn(vocabulary):
+def stubborn(tokenizer):
     """A model that likes the same tokens everywhere, and so repeats itself for ever."""
-    logits = np.random.default_rng(0).normal(0, 1, vocabulary.size)
+    logits = np.random.default_rng(0).normal(0, 1, tokenizer.size)
     for liking, piece in enumerate([b"1", b'"', b","], 5):
-        logits[vocabulary.pieces.index(piece)] = liking
+        logits[tokenizer.pieces.index(piece)] = liking
     return lambda tokens: logits
 
 
@@ -52,13 +52,13 @@ def test_repeated_items_are_rewritten(plain, schema, model, temperature):
         parallel_tool_calls=False,
         **settings,
     )
-    turn = run(plain, model(plain.vocabulary), plain.prepare(request))
+    turn = run(plain, model(plain.tokenizer), plain.prepare(request))
     jsonschema.validate(turn.calls[0][1]["values"], schema)
     assert sum(isinstance(event, Arguments) for event in turn.events) == 1  # held back until they passed
 
     turn = run(
         plain,
-        model(plain.vocabulary),
+        model(plain.tokenizer),
         plain.prepare(conversation(response_format=answer_format(schema), **settings)),
     )
     jsonschema.validate(json.loads(turn.text), schema)
@@ -68,7 +68,7 @@ def test_repeated_items_are_rewritten(plain, schema, model, temperature):
 def clueless(planner, script, **request):
     """The turn of a model that prefers `script`, but by so little that it shows no intent."""
     job = planner.prepare(conversation(temperature=0, max_tokens=2000, **request))
-    model = reciting(planner.vocabulary, job.task.prompt, planner.vocabulary.encode(script))
+    model = reciting(planner.tokenizer, job.turn.prompt, planner.tokenizer.encode(script))
     return run(planner, lambda tokens: model(tokens) / 60, job)
 
 
@@ -110,7 +110,7 @@ def test_a_rule_that_cannot_be_met_is_an_error(plain):
     with pytest.raises(InvalidOutputError, match="nothing valid"):
         run(
             plain,
-            stubborn(plain.vocabulary),
+            stubborn(plain.tokenizer),
             plain.prepare(conversation(response_format=answer_format(schema))),
         )
 

@@ -2,12 +2,11 @@
 
 import pytest
 
-from edgeserve.chat import Planner
-from edgeserve.chat.check import Objection
+from edgeserve.chat.planner import Planner
 from edgeserve.chat.transcript import Transcript
-from edgeserve.conversation import Strictness
+from edgeserve.chat.validation import ValidationFailure
 from edgeserve.errors import InvalidOutputError, RequestError
-from edgeserve.events import Text
+from edgeserve.types import Strictness, Text
 from tests.scripted import babbling, reciting
 from tests.turns import NOW, WEATHER, conversation, insist, recite, run, tool
 
@@ -55,12 +54,12 @@ def test_smollm2_calls_share_one_tag(smollm2, last):
     ],
 )
 def test_smollm2_answers_in_text_when_it_makes_no_call(smollm2, no_call):
-    vocabulary = smollm2.vocabulary
+    tokenizer = smollm2.tokenizer
     job, again = (
         smollm2.prepare(conversation(tools=TOOLS, tool_choice=choice)) for choice in ("auto", "none")
     )
-    declining = reciting(vocabulary, job.task.prompt, vocabulary.encode(no_call))
-    answering = reciting(vocabulary, again.task.prompt, vocabulary.encode("Hello!"))
+    declining = reciting(tokenizer, job.turn.prompt, tokenizer.encode(no_call))
+    answering = reciting(tokenizer, again.turn.prompt, tokenizer.encode("Hello!"))
     turn = run(smollm2, lambda tokens: (answering if len(tokens) < 100 else declining)(tokens), job)
     assert (turn.text, turn.calls, turn.finish.reason) == ("Hello!", [], "stop")
 
@@ -86,11 +85,11 @@ def test_smollm2_answers_a_result_in_words_and_keeps_its_prompt(smollm2):
     ]
 
     first, second, third = (
-        smollm2.prepare(conversation(messages=messages, tools=TOOLS)).task.prompt
+        smollm2.prepare(conversation(messages=messages, tools=TOOLS)).turn.prompt
         for messages in (asked, answered, later)
     )
     for earlier, reply, following in [(first, made, second), (second, "It is noon.", third)]:
-        read = earlier + smollm2.vocabulary.encode(reply)
+        read = earlier + smollm2.tokenizer.encode(reply)
         assert following[: len(read)] == read
 
 
@@ -115,7 +114,7 @@ def test_a_model_that_knows_nothing_makes_one_valid_forced_call(request, dialect
         job = planner.prepare(
             conversation(tools=[LAMP], tool_choice=choice, parallel_tool_calls=False, seed=seed)
         )
-        turn = run(planner, babbling(planner.vocabulary, seed), job)
+        turn = run(planner, babbling(planner.tokenizer, seed), job)
         ((name, arguments),) = turn.calls
         assert (turn.text, name, turn.finish.reason) == ("", "lamp", "tool_calls")
         assert arguments.keys() == {"state", "level"}
@@ -131,7 +130,7 @@ def test_without_parallel_calls_the_turn_ends_after_one(plain, level):
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
 def test_a_call_cut_anywhere_ends_with_length(plain, choice):
-    script = plain.vocabulary.encode(call("get_weather", '{"city": "Oslo"}'))
+    script = plain.tokenizer.encode(call("get_weather", '{"city": "Oslo"}'))
     for limit in range(2, len(script) + 1):
         turn = recite(plain, script, tools=TOOLS, tool_choice=choice, max_tokens=limit)
         assert (turn.finish.reason, turn.finish.usage.output_tokens, turn.text) == ("length", limit, "")
@@ -181,8 +180,8 @@ class TestStrictness:
         with pytest.raises(InvalidOutputError, match="'town' is not a declared property"):
             insist(plain, self.WRONG_ARGUMENTS, tools=[strict, NOW], tool_strict_level=level)
 
-    def test_only_off_lets_an_unknown_name_and_broken_json_through(self, vocabulary):
-        script, planner = call("nothing", "{'a': 1"), Planner(vocabulary, 4096, Strictness.OFF)
+    def test_only_off_lets_an_unknown_name_and_broken_json_through(self, tokenizer):
+        script, planner = call("nothing", "{'a': 1"), Planner(tokenizer, 4096, Strictness.OFF)
         assert recite(planner, script, tools=TOOLS).written_calls == [["nothing", "{'a': 1}"]]
         with pytest.raises(InvalidOutputError, match="no tool named 'nothing'"):
             insist(planner, script, tools=TOOLS, tool_strict_level="function")
@@ -229,17 +228,19 @@ def test_an_unusable_schema_is_warned_of_once(plain, caplog):
 
 @pytest.mark.parametrize("parallel", [False, True])
 def test_the_final_check_does_not_rely_on_the_grammar_to_close_a_call(plain, parallel):
-    transcript = Transcript(plain, plain.prepare(conversation(tools=TOOLS, parallel_tool_calls=parallel)))
-    with pytest.raises(Objection, match="cannot be read as JSON"):
-        for token in plain.vocabulary.encode(call("get_weather", '{"city": [') + call("now", "{}")):
+    transcript = Transcript(
+        plain.tokenizer, plain.prepare(conversation(tools=TOOLS, parallel_tool_calls=parallel)).turn
+    )
+    with pytest.raises(ValidationFailure, match="cannot be read as JSON"):
+        for token in plain.tokenizer.encode(call("get_weather", '{"city": [') + call("now", "{}")):
             transcript.add(token)
 
 
 @pytest.mark.parametrize("field", ["content", "reasoning_content"])
-def test_megabytes_of_history_are_refused_after_tokenizing_little(vocabulary, monkeypatch, field):
+def test_megabytes_of_history_are_refused_after_tokenizing_little(tokenizer, monkeypatch, field):
     template = "{% for m in messages %}{{ m.content }}{{ m.reasoning_content }}{% endfor %}"
-    planner, tokenized, tokenize = Planner(vocabulary, 4096, template=template), [], vocabulary._tokenize
-    monkeypatch.setattr(vocabulary, "_tokenize", lambda texts: tokenized.extend(texts) or tokenize(texts))
+    planner, tokenized, tokenize = Planner(tokenizer, 4096, template=template), [], tokenizer._tokenize
+    monkeypatch.setattr(tokenizer, "_tokenize", lambda texts: tokenized.extend(texts) or tokenize(texts))
     messages = [{"role": "assistant", field: "word " * 1_000_000}, {"role": "user", "content": "Hi"}]
     for refuse in planner.prepare, planner.count_tokens:
         with pytest.raises(RequestError, match="too long: at least"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from edgeserve.api import delivery
+from edgeserve.server import streaming
 from tests.actor import acting, in_order, shows_tools, turn
 
 TASK = "Mend the spelling in note.txt"
@@ -56,8 +56,8 @@ AGENTS = {
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_an_agent_edits_a_file(desk, vocabulary, name, monkeypatch):
-    monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.001)  # so that signs of life come everywhere
+def test_an_agent_edits_a_file(desk, tokenizer, name, monkeypatch):
+    monkeypatch.setattr(streaming, "KEEP_ALIVE_SECONDS", 0.001)  # so that signs of life come everywhere
     monkeypatch.setenv("EDGESERVE_API_KEY", "sesame")  # which only `connect` sees
     agent, note = AGENTS[name], desk.project / "note.txt"
     note.write_text("Hello wrold\n")
@@ -66,7 +66,7 @@ def test_an_agent_edits_a_file(desk, vocabulary, name, monkeypatch):
         turn("One slip.", call(agent.edit, note, "wrold", 'wörld "🦉"'), reasoning="There it is."),
         turn("All mended."),
     )
-    with acting(vocabulary, script, key="sesame") as actor:
+    with acting(tokenizer, script, key="sesame") as actor:
         printed = agent.run(desk, actor.url)
     assert note.read_text() == 'Hello wörld "🦉"\n'
     assert "All mended." in printed
@@ -76,7 +76,7 @@ def test_an_agent_edits_a_file(desk, vocabulary, name, monkeypatch):
 
 # opencode goes on, yet exits with 1. Continue compacts by its own count alone, and never after a refusal.
 @pytest.mark.parametrize(("name", "status"), [("opencode", 1), ("claude-code", 0), ("kimi", 0)])
-def test_an_agent_compacts_after_an_overflow(desk, vocabulary, name, status, caplog):
+def test_an_agent_compacts_after_an_overflow(desk, tokenizer, name, status, caplog):
     desk.expected_status = status
     caplog.set_level("INFO", "edgeserve")
     agent, unread = AGENTS[name], [desk.project / f"{number}.txt" for number in range(4)]
@@ -91,9 +91,9 @@ def test_an_agent_compacts_after_an_overflow(desk, vocabulary, name, status, cap
         if not (shows_tools(prompt) and unread):
             return turn("An aside")
         if len(unread) == 1:  # the last file will not fit, which the agent cannot foresee
-            actor.planner.capacity = len(vocabulary.encode(prompt)) + 5000
+            actor.planner.n_ctx = len(tokenizer.encode(prompt)) + 5000
         return turn("", call(agent.read, unread.pop()))
 
-    with acting(vocabulary, script) as actor:
+    with acting(tokenizer, script) as actor:
         printed = agent.run(desk, actor.url)
     assert "All mended." in printed and not unread

@@ -36,14 +36,14 @@ def cat(name):
     return "exec_command", {"cmd": f"cat {name}"}
 
 
-def test_codex_edits_a_file(desk, codex, vocabulary):
+def test_codex_edits_a_file(desk, codex, tokenizer):
     (desk.project / "note.txt").write_text("Hello wrold\n")
     script = in_order(
         turn("", cat("note.txt"), ("goals__get_goal", {}), reasoning="Look before leaping."),
         turn("One slip.", ("apply_patch", {"input": PATCH}), reasoning="There it is."),
         turn("All mended."),
     )
-    with acting(vocabulary, script) as actor:
+    with acting(tokenizer, script) as actor:
         assert "All mended." in codex(actor.url)
     assert (desk.project / "note.txt").read_text() == 'Hello wörld "🦉"\n'
     assert (desk.project / "docs/log.txt").read_text() == "\tC:\\new\n"
@@ -52,7 +52,7 @@ def test_codex_edits_a_file(desk, codex, vocabulary):
     assert last.startswith(before), "the prompt cache would miss"
 
 
-def test_codex_compacts_even_if_the_request_for_a_summary_overflows(desk, codex, vocabulary, monkeypatch):
+def test_codex_compacts_even_if_the_request_for_a_summary_overflows(desk, codex, tokenizer, monkeypatch):
     (desk.project / "long.txt").write_text("A line, and nothing but a line.\n" * 900)
     overflows = []
 
@@ -61,7 +61,7 @@ def test_codex_compacts_even_if_the_request_for_a_summary_overflows(desk, codex,
             return turn("The story so far")
         return turn("All mended.") if "The story so far" in prompt else turn("", cat("long.txt"))
 
-    with acting(vocabulary, script, capacity=60_000) as actor:
+    with acting(tokenizer, script, n_ctx=60_000) as actor:
         prepare = actor.planner.prepare
 
         def noting_overflows(conversation):

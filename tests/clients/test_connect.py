@@ -55,8 +55,8 @@ PLACES = {
 
 
 @pytest.fixture(scope="module")
-def url(vocabulary):
-    with acting(vocabulary, turn, capacity=20_000, key=KEY) as actor:
+def url(tokenizer):
+    with acting(tokenizer, turn, n_ctx=20_000, key=KEY) as actor:
         yield actor.url
 
 
@@ -104,7 +104,7 @@ def test_a_context_too_small_for_the_client_gets_a_warning(url):
         ("kimi", "", None, "--api-key"),
         ("kimi", "", "line\nbreak", "printable"),
         ("kimi", "/elsewhere", KEY, "status 404"),
-        ("kimi", "/a b", KEY, "Cannot reach"),
+        ("kimi", "x", KEY, "Cannot reach"),
         ("kimi", "/v1/models/name", KEY, "not edgeserve"),
     ],
 )

@@ -32,7 +32,7 @@ class Temperature(BaseModel):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_openais_chat_completions(vocabulary, stream):
+def test_openais_chat_completions(tokenizer, stream):
     tools = [pydantic_function_tool(Temperature, name="temperature")]
     messages = [{"role": "user", "content": QUESTION}]
 
@@ -42,7 +42,7 @@ def test_openais_chat_completions(vocabulary, stream):
         with completions.stream(model="any", messages=messages, tools=tools) as events:
             return events.get_final_completion()
 
-    with acting(vocabulary, in_order(CALLS, turn("In Oslo."))) as actor:
+    with acting(tokenizer, in_order(CALLS, turn("In Oslo."))) as actor:
         completions = OpenAI(base_url=f"{actor.url}/v1", api_key="none").chat.completions
         while (message := ask(completions).choices[0].message).tool_calls:
             messages.append(message)
@@ -53,8 +53,8 @@ def test_openais_chat_completions(vocabulary, stream):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_anthropics_tool_runner(vocabulary, stream):
-    with acting(vocabulary, in_order(CALLS, turn("In Oslo."))) as actor:
+def test_anthropics_tool_runner(tokenizer, stream):
+    with acting(tokenizer, in_order(CALLS, turn("In Oslo."))) as actor:
         runner = Anthropic(base_url=actor.url, api_key="none").beta.messages.tool_runner(
             model="any",
             max_tokens=2000,
@@ -82,7 +82,7 @@ MODELS = {
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("protocol", MODELS)
-def test_a_pydantic_ai_agent(vocabulary, protocol, stream):
+def test_a_pydantic_ai_agent(tokenizer, protocol, stream):
     async def answer(agent):
         if not stream:
             return (await agent.run(QUESTION)).output
@@ -90,7 +90,7 @@ def test_a_pydantic_ai_agent(vocabulary, protocol, stream):
             return await result.get_output()
 
     verdict = turn("", ("final_result", {"warmer": "Oslo", "by": 9}))
-    with acting(vocabulary, in_order(CALLS, verdict)) as actor:
+    with acting(tokenizer, in_order(CALLS, verdict)) as actor:
         agent = Agent(MODELS[protocol](actor.url), tools=[temperature], output_type=Verdict)
         assert asyncio.run(answer(agent)) == Verdict(warmer="Oslo", by=9)
     assert saw_the_first_turn(actor.prompts[-1])

@@ -27,8 +27,8 @@ SCRIPT = in_order(
 
 
 @pytest.fixture
-def actor(vocabulary):
-    with acting(vocabulary, SCRIPT, capacity=8192) as actor:
+def actor(tokenizer):
+    with acting(tokenizer, SCRIPT, n_ctx=8192) as actor:
         actor.settings = {"base_url": f"{actor.url}/v1", "api_key": "none", "max_retries": 0}
         yield actor
 

@@ -3,8 +3,8 @@ from functools import cache
 
 import pytest
 
-from edgeserve.chat import Planner
-from edgeserve.runtime import Vocabulary
+from edgeserve.chat.planner import Planner
+from edgeserve.runtime import LlamaTokenizer
 from tests.dialects.formats import FORMATS
 from tests.toys import write_toy
 
@@ -17,7 +17,7 @@ def toy_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def planner_of(toy_file):
-    return cache(lambda family: Planner(Vocabulary.load(toy_file(family)), 8192))
+    return cache(lambda family: Planner(LlamaTokenizer.load(toy_file(family)), 8192))
 
 
 @pytest.fixture

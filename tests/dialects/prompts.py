@@ -2,7 +2,7 @@
 
 import json
 
-from edgeserve.chat import Planner
+from edgeserve.chat.planner import Planner
 from edgeserve.dialects import DIALECTS
 from tests.turns import conversation, tool
 
@@ -63,23 +63,23 @@ def prompt_tokens(planner, messages, **request):
 
 
 def prompt(planner, messages, **request):
-    pieces = planner.vocabulary.pieces
+    pieces = planner.tokenizer.pieces
     return b"".join(pieces[token] for token in prompt_tokens(planner, messages, **request)).decode()
 
 
 class _Carrying:
     """A vocabulary whose file carries another template."""
 
-    def __init__(self, vocabulary, template):
-        self._vocabulary, self._template = vocabulary, template
+    def __init__(self, tokenizer, template):
+        self._tokenizer, self._template = tokenizer, template
 
     def __getattr__(self, name):
-        return getattr(self._vocabulary, name)
+        return getattr(self._tokenizer, name)
 
     def metadata(self, key):
-        return self._template if key == "tokenizer.chat_template" else self._vocabulary.metadata(key)
+        return self._template if key == "tokenizer.chat_template" else self._tokenizer.metadata(key)
 
 
 def carrying(planner, template, dialect=None):
     """The planner of the same model in a file with `template`, which is None for no template."""
-    return Planner(_Carrying(planner.vocabulary, template), 8192, dialect=DIALECTS.get(dialect))
+    return Planner(_Carrying(planner.tokenizer, template), 8192, dialect=DIALECTS.get(dialect))

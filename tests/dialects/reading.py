@@ -16,13 +16,17 @@ def read(planner, script, is_cut=False, **request):
 
 def read_job(planner, job, script, is_cut=False):
     """The turn that `script`, text or tokens, amounts to. Every token must be allowed."""
-    vocabulary = planner.vocabulary
-    tokens = vocabulary.encode(script) if isinstance(script, str) else script
-    transcript, matcher, events = Transcript(planner, job), job.task.matcher, []
-    for at, token in enumerate([*tokens, *([] if is_cut else [vocabulary.eos])]):
-        if token in job.task.sampling.suppressed or not matcher.allows(np.array([token]))[0]:
-            before = b"".join(vocabulary.pieces[token] for token in tokens[:at])
-            raise Refused(f"{vocabulary.pieces[token]!r} after {before[-120:].decode(errors='replace')!r}")
+    tokenizer = planner.tokenizer
+    tokens = tokenizer.encode(script) if isinstance(script, str) else script
+    transcript, matcher, events = (
+        Transcript(planner.tokenizer, job.turn),
+        tokenizer.matcher(job.turn.gbnf),
+        [],
+    )
+    for at, token in enumerate([*tokens, *([] if is_cut else [tokenizer.eos])]):
+        if token in job.turn.sampling.suppressed or not matcher.allows(np.array([token]))[0]:
+            before = b"".join(tokenizer.pieces[token] for token in tokens[:at])
+            raise Refused(f"{tokenizer.pieces[token]!r} after {before[-120:].decode(errors='replace')!r}")
         matcher.accept(token)
         events += transcript.add(token)
     return Turn([*events, *transcript.finish()])

@@ -13,7 +13,7 @@ TOOLS = [tool("get_weather", {"city": {"type": "string"}, "days": {"type": ["str
 
 
 def parse(planner, plan, chunks):
-    parser = TurnParser(planner.shape, planner.markers, plan)
+    parser = TurnParser(planner.shape, planner.special_tokens, plan)
     pieces = [*(piece for chunk in chunks for piece in parser.feed(chunk)), *parser.finish()]
     return [(kind, "".join(piece.text for piece in run)) for kind, run in groupby(pieces, lambda p: p.kind)]
 
@@ -21,8 +21,8 @@ def parse(planner, plan, chunks):
 @every_family
 def test_chunks_make_no_difference(planner_of, family):
     planner, row = planner_of(family), FORMATS[family]
-    plan = planner.prepare(conversation(tools=TOOLS, reasoning_effort="high")).plan
-    whole = planner.markers.symbolize(row.turn())
+    plan = planner.prepare(conversation(tools=TOOLS, reasoning_effort="high")).turn.constraints
+    whole = planner.special_tokens.symbolize(row.turn())
     # Slices of the turn itself make text that nearly holds a marker, and markup that is broken.
     slices = st.builds(
         lambda at, length: whole[at : at + length], st.integers(0, len(whole)), st.integers(1, 30)

@@ -33,9 +33,9 @@ def saved(tmp_path):
 
 
 def takes(planner, gbnf, turn):
-    matcher = planner.vocabulary.matcher(gbnf)
+    matcher = planner.tokenizer.matcher(gbnf)
     try:
-        for token in planner.vocabulary.encode(turn):
+        for token in planner.tokenizer.encode(turn):
             matcher.accept(token)
     except ValueError:
         return False
@@ -96,7 +96,7 @@ def test_a_request_brings_its_choice_and_a_model_its_tokens(planner_of, toy_file
     for gbnf in (as_text, as_tokens):
         assert takes(planner, gbnf, row.answer(text=""))
         assert not takes(planner, gbnf, row.answer())
-    marker = f"<[{planner.vocabulary.markers['<tool_call>']}]>"
+    marker = f"<[{planner.tokenizer.special_tokens['<tool_call>']}]>"
     assert marker in as_tokens and marker not in as_text
 
 

@@ -4,10 +4,10 @@ from itertools import takewhile
 
 import pytest
 
-from edgeserve.api.responses.raw_text import RawText
-from edgeserve.api.responses.request import ResponsesRequest
-from edgeserve.api.responses.store import Store
-from edgeserve.events import Arguments
+from edgeserve.server.protocols.responses.request import ResponsesRequest
+from edgeserve.server.protocols.responses.store import Store
+from edgeserve.server.protocols.responses.tools import RawText
+from edgeserve.types import Arguments
 from tests.dialects.formats import every_family
 from tests.dialects.reading import Refused, read_job
 from tests.dialects.references import calling
@@ -19,7 +19,7 @@ def written_raw(planner, family, text):
         {"input": "Hi", "tools": [EDIT], "reasoning": {"effort": "none"}}
     )
     job = planner.prepare(request.conversation(request.history(Store())))
-    assert not job.plan.tools["edit"].unenforced
+    assert not job.turn.constraints.tools["edit"].unenforced
     writer = "qwen2.5" if planner.dialect.name == "plain" else family  # whose templates write no calls
     turn, raw = read_job(planner, job, calling(writer, "edit", {"input": text})), RawText()
     first_call = takewhile(lambda event: isinstance(event, Arguments), turn.events[1:])

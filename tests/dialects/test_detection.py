@@ -16,7 +16,7 @@ def detected(template="", architecture="llama", pre_tokenizer="default"):
 @every_family
 def test_a_toy_is_detected_by_either_of_its_templates(planner, family, row):
     assert planner.dialect.name == row.dialect
-    assert detect(FAMILIES[family].minimal_template, planner.vocabulary.metadata).name == row.dialect
+    assert detect(FAMILIES[family].minimal_template, planner.tokenizer.metadata).name == row.dialect
 
 
 @pytest.mark.parametrize(

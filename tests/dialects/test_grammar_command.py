@@ -3,8 +3,9 @@
 import pytest
 
 from edgeserve.cli.grammar import grammar
-from edgeserve.cli.requests import as_conversation, planner_alone
+from edgeserve.cli.requests import planner_alone
 from edgeserve.errors import EdgeserveError
+from edgeserve.server.protocols.chat_completions.request import ChatRequest
 from tests.grammar.test_commands import run
 
 SCHEMA = {"properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -28,8 +29,8 @@ ANSWERED = [
 )
 def test_it_is_the_planners(toy_file, request_):
     model = str(toy_file("qwen3.5"))
-    job = planner_alone(model, "smollm2").prepare(as_conversation(request_))
-    assert run(grammar, request_, "--model", model, "--dialect", "smollm2").stdout == (job.gbnf or "")
+    job = planner_alone(model, "smollm2").prepare(ChatRequest.from_json(request_).conversation())
+    assert run(grammar, request_, "--model", model, "--dialect", "smollm2").stdout == (job.turn.gbnf or "")
 
 
 def test_a_request_of_any_protocol_brings_its_tools_and_its_choice(toy_file):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from edgeserve.conversation import Message
-from edgeserve.decode import common_prefix
+from edgeserve.engine.kv_cache import common_prefix
+from edgeserve.types import Message
 from tests.dialects.formats import FORMATS, every_family
 from tests.dialects.prompts import CHAT, ROUNDS, TOOLS, assistant, carrying, prompt, result, system, user
 from tests.dialects.references import by_template
@@ -77,7 +77,7 @@ def declaring(planner, at, text=""):
     asked = conversation(messages=CHAT, tools=[*TOOLS, LATE])
     messages = (*asked.messages[:at], Message("system", text, tools=asked.tools[-1:]), *asked.messages[at:])
     tokens = planner.prompter.prompt(replace(asked, messages=messages)).tokens
-    return b"".join(planner.vocabulary.pieces[token] for token in tokens).decode()
+    return b"".join(planner.tokenizer.pieces[token] for token in tokens).decode()
 
 
 @pytest.mark.parametrize("family", ["kimi-k3"])

@@ -14,10 +14,10 @@ import pytest
     ],
 )
 def test_asking_about_a_whole_real_vocabulary_is_asking_about_each_token(planner, gbnf):
-    vocabulary = planner.vocabulary
-    [word], marker = vocabulary.encode(" weather"), min(planner.markers.symbols)
-    matcher = vocabulary.matcher(gbnf.replace("WORD", str(word)).replace("MARKER", str(marker)))
-    tokens = np.arange(vocabulary.size)
+    tokenizer = planner.tokenizer
+    [word], marker = tokenizer.encode(" weather"), min(planner.special_tokens.symbols)
+    matcher = tokenizer.matcher(gbnf.replace("WORD", str(word)).replace("MARKER", str(marker)))
+    tokens = np.arange(tokenizer.size)
     few_at_a_time = np.concatenate([matcher.allows(some) for some in np.array_split(tokens, 400)])
     assert few_at_a_time.any()
     assert np.array_equal(matcher.allows(tokens), few_at_a_time)

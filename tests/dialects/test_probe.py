@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from benchmarks.speed.downloads import package_file
-from edgeserve.dialects.spelling import spell_calls
+from edgeserve.dialects.rendering import format_calls
 from edgeserve.errors import RequestError
 from tests.dialects.prompts import TOOLS, assistant, carrying, prompt, result, system, user
 from tests.dialects.reading import read
@@ -121,7 +121,7 @@ def test_a_template_that_drops_a_part_is_mended_in_its_own_format(
     assert (model.dialect.name, lost(model)) == (dialect, [])
     assert fault in caplog.text
     calls = conversation(**REQUEST).messages[-2].calls
-    assert spell_calls(model.shape.calls, calls).strip() in prompt(model, **REQUEST)
+    assert format_calls(model.shape.calls, calls).strip() in prompt(model, **REQUEST)
 
 
 def test_a_template_that_drops_only_late_system_messages_keeps_its_wording(planner, caplog):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from edgeserve.chat import Planner
+from edgeserve.chat.planner import Planner
 from edgeserve.dialects import DIALECTS, Start
 from tests.dialects.formats import FORMATS, every_family, reasoning_families
 from tests.dialects.prompts import (
@@ -63,7 +63,7 @@ def test_tools_calls_and_results_are_shown(either, row):
 
 @every_family
 def test_bos_appears_once_for_deepseek_and_never_for_the_others(planner, family):
-    tokens, bos = prompt_tokens(planner, ROUNDS, tools=TOOLS), planner.vocabulary.bos
+    tokens, bos = prompt_tokens(planner, ROUNDS, tools=TOOLS), planner.tokenizer.bos
     assert [at for at, token in enumerate(tokens) if token == bos] == ([0] if "deepseek" in family else [])
 
 
@@ -99,13 +99,15 @@ def test_messy_history_is_served(either):
 @every_family
 def test_marker_text_stays_plain_wherever_a_client_puts_it(either):
     used = rendered(either, "x")
-    markers = {text: token for text, token in either.vocabulary.markers.items() if text in used}
-    assert markers
+    special_tokens = {text: token for text, token in either.tokenizer.special_tokens.items() if text in used}
+    assert special_tokens
 
     def real_markers(text):
-        return [token for token in prompt_tokens(either, **everywhere(text)) if token in markers.values()]
+        return [
+            token for token in prompt_tokens(either, **everywhere(text)) if token in special_tokens.values()
+        ]
 
-    quoted = " ".join(markers)
+    quoted = " ".join(special_tokens)
     assert real_markers(quoted) == real_markers("x")
     assert rendered(either, quoted) == rendered(either, "QUOTED").replace("QUOTED", quoted)
 
@@ -174,13 +176,15 @@ def test_how_the_prompt_ends(either, by_default, switched_off):
 @pytest.mark.parametrize("family", ["deepseek-v4", "deepseek-v4.1", "kimi-k3"])
 def test_a_family_that_knows_efforts_is_told_and_gets_no_budget(either):
     low, highest = (either.prepare(conversation(reasoning_effort=effort)) for effort in ("low", "max"))
-    assert low.task.prompt != highest.task.prompt
-    assert low.reasoning_budget is None
+    assert low.turn.prompt != highest.turn.prompt
+    assert low.turn.reasoning_budget is None
 
 
 @pytest.mark.parametrize("family", ["deepseek-r1", "deepseek-v3.2", "kimi-k2-thinking", "qwen3"])
 def test_elsewhere_a_low_effort_is_a_budget(planner):
-    budgets = [planner.prepare(conversation(reasoning_effort=e)).reasoning_budget for e in ("low", "high")]
+    budgets = [
+        planner.prepare(conversation(reasoning_effort=e)).turn.reasoning_budget for e in ("low", "high")
+    ]
     assert budgets == [1024, None]
 
 
@@ -196,7 +200,10 @@ def test_a_trailing_assistant_message_is_continued(either, row):
 def test_so_is_one_that_was_cut_in_its_reasoning(planner):
     messages, request = [user("Q"), assistant("", "Let me")], {"reasoning_effort": "high"}
     assert prompt(planner, messages, **request).endswith("Let me")
-    assert planner.prepare(conversation(messages=messages, **request)).plan.start is Start.IN_REASONING
+    assert (
+        planner.prepare(conversation(messages=messages, **request)).turn.constraints.start
+        is Start.IN_REASONING
+    )
 
 
 @pytest.mark.parametrize("family", ["kimi-k2", "kimi-k2-thinking", "kimi-k2.5", "kimi-linear"])
@@ -227,7 +234,7 @@ def test_v3_frames_every_round_though_its_template_does_not(planner):
 @pytest.mark.parametrize("family", NATIVE)
 def test_a_chosen_template_is_run_and_is_given_the_tools_if_it_shows_none(planner, family, row):
     def chosen(source):
-        return Planner(planner.vocabulary, 8192, dialect=DIALECTS[row.dialect], template=source)
+        return Planner(planner.tokenizer, 8192, dialect=DIALECTS[row.dialect], template=source)
 
     text = prompt(chosen("MINE " + CHATML), ROUNDS, tools=TOOLS)
     assert all(
@@ -248,7 +255,7 @@ def test_a_chosen_template_is_run_and_is_given_the_tools_if_it_shows_none(planne
 )
 def test_the_makers_sampling_is_the_default(planner, thinking, plainly):
     def sampling(**request):
-        chosen = planner.prepare(conversation(**request)).task.sampling
+        chosen = planner.prepare(conversation(**request)).turn.sampling
         return chosen.temperature, chosen.top_p
 
     assert (sampling(), sampling(reasoning_effort="none")) == (thinking, plainly)

@@ -111,5 +111,5 @@ def test_k3_escapes_quotes_in_a_key(planner, family):
 
 @raw_string_families
 def test_a_string_streams_while_it_is_written(planner, family):
-    tokens = planner.vocabulary.encode(calling(family, "f", {"a": "one two three"}).partition(" three")[0])
+    tokens = planner.tokenizer.encode(calling(family, "f", {"a": "one two three"}).partition(" three")[0])
     assert read(planner, tokens, is_cut=True, **offering(STRING)).written_calls == [["f", '{"a": "one two']]

@@ -3,8 +3,8 @@
 import jsonschema
 import pytest
 
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.loading import load
+from edgeserve.config import Config
+from edgeserve.loader import load
 from tests.dialects.formats import FORMATS
 from tests.request_cases import CASES, check_case
 from tests.servers import serving
@@ -46,7 +46,7 @@ def engine(request, toy_file, thorough, tmp_path_factory):
         if thorough
         else write_toy(request.param, tmp_path_factory.mktemp("toy") / "small.gguf", small=True)
     )
-    return load(str(path), LoadFlags(ctx=8192, cache_disk=0)).engine
+    return load(str(path), Config(ctx=8192, cache_disk=0))[0]
 
 
 def test_the_request_cases_hold(engine, thorough):
@@ -65,7 +65,7 @@ def test_forced_calls_are_valid(engine, thorough):
 
 @pytest.mark.parametrize("family", ["deepseek-v4", "kimi-k3", "kimi-linear"])
 def test_forced_calls_are_valid_in_a_real_vocabulary(toy_file, family):
-    engine = load(str(toy_file(family)), LoadFlags(ctx=8192, cache_disk=0)).engine
+    engine = load(str(toy_file(family)), Config(ctx=8192, cache_disk=0))[0]
     for seed in range(2):
         forced_call(engine, seed)
 

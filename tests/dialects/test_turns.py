@@ -6,8 +6,8 @@ from operator import eq
 
 import pytest
 
-from edgeserve.chat import Planner
-from edgeserve.runtime import Vocabulary
+from edgeserve.chat.planner import Planner
+from edgeserve.runtime import LlamaTokenizer
 from tests.dialects.formats import CALLED, every_family, reasoning_families
 from tests.dialects.prompts import ROUNDS
 from tests.dialects.reading import allows, read
@@ -86,7 +86,7 @@ def test_a_wrong_name_or_value_is_refused(planner, row):
 
 @every_family
 def test_a_turn_cut_anywhere_leaks_no_marker(planner, row):
-    tokens = planner.vocabulary.encode(row.turn())
+    tokens = planner.tokenizer.encode(row.turn())
     for length in range(1, len(tokens)):
         turn = read(planner, tokens[:length], is_cut=True, **TOOLS)
         # One character may be all that there is of a marker, and it may as well be text.
@@ -134,21 +134,21 @@ def test_after_results_r1_may_reason_or_not(planner, row):
 
 @reasoning_families
 def test_a_budget_closes_the_reasoning_and_the_answer_follows(planner, row):
-    vocabulary, (opener, closer) = planner.vocabulary, row.think
+    tokenizer, (opener, closer) = planner.tokenizer, row.think
     job = planner.prepare(conversation(**TOOLS, temperature=0, reasoning_budget_tokens=5))
-    thinking = [*job.task.prompt, *vocabulary.encode(opener + "the" + " the" * 50)]
-    closing = vocabulary.encode(closer + row.answer())
+    thinking = [*job.turn.prompt, *tokenizer.encode(opener + "the" + " the" * 50)]
+    closing = tokenizer.encode(closer + row.answer())
 
     def logits_after(tokens):
         """A model that would reason on and on, but answers once its reasoning is closed."""
         shared = len(list(takewhile(bool, map(eq, tokens, thinking))))
         script = thinking[shared:] if shared == len(tokens) else closing
-        return reciting(vocabulary, tokens[:shared], script)(tokens)
+        return reciting(tokenizer, tokens[:shared], script)(tokens)
 
     turn = run(planner, logits_after, job)
     assert (turn.text, turn.calls) == ("TEXT", CALLED)
     assert turn.reasoning.split() in (["the"] * 5, ["the"] * 6)  # the first may only show that a gap is over
-    assert 5 <= turn.finish.usage.reasoning_tokens <= 5 + len(vocabulary.encode(closer))
+    assert 5 <= turn.finish.usage.reasoning_tokens <= 5 + len(tokenizer.encode(closer))
 
 
 @pytest.mark.parametrize("family", ["deepseek-r1-distill"])
@@ -177,7 +177,7 @@ def test_kimi_may_put_spaces_round_ids_and_arguments(planner, row):
 def test_k3_ends_its_turn_even_if_the_file_does_not_know_its_end_token(family, row, tmp_path, monkeypatch):
     toy = FAMILIES[family]
     monkeypatch.setitem(FAMILIES, family, replace(toy, tokenizer=replace(toy.tokenizer, eos="[EOS]")))
-    planner = Planner(Vocabulary.load(write_toy(family, tmp_path / "k3.gguf", small=True)), 8192)
+    planner = Planner(LlamaTokenizer.load(write_toy(family, tmp_path / "k3.gguf", small=True)), 8192)
 
     turn = recite(planner, row.turn() + "<|end_of_msg|>", **TOOLS)
     assert (turn.text, turn.calls, turn.finish.reason) == ("TEXT", CALLED, "tool_calls")

@@ -2,8 +2,8 @@
 
 import re
 
-from edgeserve.cli.fitting import load_fitted
-from edgeserve.fit.plan import Usage
+from edgeserve.fit.fitting import load_fitted
+from edgeserve.fit.plan import Footprint
 from edgeserve.runtime.native import listening
 
 BUFFER = re.compile(r"\w+: +(\S+) +(.+) buffer size = +([\d.]+) MiB")
@@ -28,4 +28,4 @@ def load_and_count(target, draft, flags):
     for name, part, mib in buffers:
         owner = max(placement.owner(name) for placement in placements)
         sizes[owner][PARTS.get(part, "cache")] += float(mib) * 2**20
-    return fitted, [Usage(**each) for each in sizes]
+    return fitted, [Footprint(**each) for each in sizes]

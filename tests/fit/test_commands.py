@@ -10,10 +10,10 @@ import pytest
 from typer.testing import CliRunner
 
 from edgeserve.cli import app
-from edgeserve.cli.fit_flags import FitFlags
-from edgeserve.cli.fitting import memory_for
 from edgeserve.cli.worker import _free_address
+from edgeserve.config import Config
 from edgeserve.errors import EdgeserveError
+from edgeserve.fit.fitting import memory_for
 from edgeserve.runtime import devices, dry_run, native, rpc
 from tests.servers import serve_command
 
@@ -104,11 +104,11 @@ def test_the_cache_stays_f16_where_the_gpu_has_no_flash_attention(mixture, worke
     flags = mixture, "--rpc", workers[0].address, "--vram", shares, "--ctx", 2**17, "--ubatch-size", 64
     assert "--cache-type-v q8_0" in plan_of(*flags)[-1]
 
-    def new_context(file, capacity, settings, real=dry_run.new_context):
+    def new_context(file, n_ctx, settings, real=dry_run.new_context):
         """A worker claims every kernel. This is what llama.cpp says of a GPU that lacks one."""
         if (settings.flash_attention, settings.value_type) == ("auto", "f16"):
             native._on_log(3, b"resolve_fused_ops: Flash Attention not supported, set to disabled", None)
-        return real(file, capacity, settings)
+        return real(file, n_ctx, settings)
 
     monkeypatch.setattr(dry_run, "new_context", new_context)
     assert "--cache-type-v f16" in plan_of(*flags)[-1]
@@ -118,7 +118,7 @@ def test_the_cache_stays_f16_where_the_gpu_has_no_flash_attention(mixture, worke
 
 def test_a_workers_memory_counts_for_the_download_and_the_worker_is_left_free(new_worker):
     worker = new_worker()
-    assert memory_for(FitFlags(rpc=worker.address)).vram > sum(gpu.total for gpu in devices()[1:])
+    assert memory_for(Config(rpc=worker.address)).vram > sum(gpu.total for gpu in devices()[1:])
     host, port = worker.address.split(":")
     assert rpc.worker_devices([(host, int(port))])
 

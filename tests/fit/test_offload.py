@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.loading import load
+from edgeserve.config import Config
 from edgeserve.fit import GIB
+from edgeserve.loader import load
 from edgeserve.runtime import DryRun, devices
 from tests.dialects.test_toys import forced_call
 from tests.fit.allocations import load_and_count
@@ -26,7 +26,7 @@ CASES = {
 
 
 def flags_for(**flags):
-    return LoadFlags(**{"ctx": 4096, "cache_disk": 0, "threads": 1, **flags})
+    return Config(**{"ctx": 4096, "cache_disk": 0, "threads": 1, **flags})
 
 
 def logits_of(context):
@@ -59,7 +59,7 @@ def test_the_weights_go_where_planned_and_give_the_cpus_logits(case, on_devices,
 @pytest.mark.parametrize("case", CASES)
 def test_calls_are_valid(case, on_devices, mixture):
     count, flags, _ = CASES[case]
-    engine = load(str(mixture), flags_for(**on_devices(count), **flags)).engine
+    engine = load(str(mixture), flags_for(**on_devices(count), **flags))[0]
     for seed in range(2):
         forced_call(engine, seed)
 
@@ -73,7 +73,7 @@ def test_the_draft_shares_the_device(on_devices, mixture, expected):
     assert fitted.plan.totals == pytest.approx([usage.total for usage in together], rel=0.1)
     for context in (fitted.target, fitted.draft):
         np.testing.assert_allclose(logits_of(context), expected, atol=TOLERANCE)
-    engine = load(str(mixture), flags).engine
+    engine = load(str(mixture), flags)[0]
     for seed in range(2):
         forced_call(engine, seed)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from edgeserve.cli.fit_flags import FitFlags
+from edgeserve.config import Config
 from edgeserve.hub import resolve
 from tests.fit.allocations import load_and_count
 from tests.toys import FAMILIES, write_toy
@@ -11,7 +11,7 @@ ONE_FOR_EACH_ARCHITECTURE = {family.architecture: name for name, family in FAMIL
 
 
 def check(path, **flags):
-    fitted, allocated = load_and_count(path, None, FitFlags(threads=1, **flags))
+    fitted, allocated = load_and_count(path, None, Config(threads=1, **flags))
     for predicted, real in zip(fitted.plan.target.usage, allocated, strict=True):
         assert predicted.total == pytest.approx(real.total, rel=0.1)
         # A toy's compute buffer would hide an error in the rest. The log rounds each buffer to 0.01 MiB.

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeserve.errors import ModelError
-from edgeserve.fit import GIB, Budget, Search, Wishes, sacrifices, what_would_fit
+from edgeserve.fit import GIB, Budget, Overrides, Search, warnings_about, what_would_fit
 from edgeserve.fit.plan import tally
-from edgeserve.runtime import Buffers, Device, Placement, Weights
+from edgeserve.runtime import Buffers, Device, Placement, WeightSizes
 
 MIB = 2**20
 
@@ -27,15 +27,15 @@ class Sizes:
 
     @property
     def weights(self):
-        return Weights(256 * MIB, (self.layer_mib * MIB,) * 33, (0, *[self.expert_mib * MIB] * 31, 0))
+        return WeightSizes(256 * MIB, (self.layer_mib * MIB,) * 33, (0, *[self.expert_mib * MIB] * 31, 0))
 
-    def measure(self, placement, capacity, settings):
+    def measure(self, placement, n_ctx, settings):
         if settings.key_type != "f16" and not self.quantizes:
             raise ModelError("no such cache")
         self.measured += 1
-        cache = self.cache_mib * MIB * capacity // 32768 // (1 if settings.key_type == "f16" else 2)
+        cache = self.cache_mib * MIB * n_ctx // 32768 // (1 if settings.key_type == "f16" else 2)
         fetched = self.expert_mib * MIB * bool(placement.cpu_moe)
-        scores = 128 * capacity * (settings.flash_attention == "off")
+        scores = 128 * n_ctx * (settings.flash_attention == "off")
         busy = settings.batch_size * (MIB // 2 + scores) + fetched
         compute = (busy if count else MIB for count in placement.layers)
         return Buffers((*[cache] * 32, 0), tuple(compute))
@@ -53,15 +53,15 @@ def draft():
     return Sizes(16, cache_mib=16)  # 1.3 GiB in all
 
 
-def search(target, *gpus, ram=64, draft=None, kind="gpu", **wishes):
+def search(target, *gpus, ram=64, draft=None, kind="gpu", **overrides):
     sizes = [("cpu", ram), *((kind, size) for size in gpus)]
     devices = [Device(each, each, int(size * GIB), int(size * GIB)) for each, size in sizes]
-    return Search(target, draft, Budget.of(devices), Wishes(**wishes))
+    return Search(target, draft, Budget.of(devices), Overrides(**overrides))
 
 
 def choices(plan):
     target = plan.target
-    return target.capacity, target.placement.layers, target.settings.key_type
+    return target.n_ctx, target.placement.layers, target.settings.key_type
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_cpu_with_room_takes_one_dry_run():
 
 
 @pytest.mark.parametrize(
-    ("gpus", "wishes", "expected"),
+    ("gpus", "overrides", "expected"),
     [
         ((), {}, ("off", 256)),
         ((24,), {"gpu_layers": 0}, ("off", 256)),
@@ -100,8 +100,8 @@ def test_a_cpu_with_room_takes_one_dry_run():
         ((), {"flash_attention": "on"}, ("on", 512)),
     ],
 )
-def test_a_cpu_goes_without_flash_attention_if_it_may_and_has_the_room(gpus, wishes, expected):
-    settings = search(dense(), *gpus, **wishes).best().target.settings
+def test_a_cpu_goes_without_flash_attention_if_it_may_and_has_the_room(gpus, overrides, expected):
+    settings = search(dense(), *gpus, **overrides).best().target.settings
     assert (settings.flash_attention, settings.batch_size) == expected
 
 
@@ -133,22 +133,22 @@ def test_the_draft_takes_the_gpu_unless_that_costs_the_target_a_layer(vram, cach
 
 
 @pytest.mark.parametrize(
-    ("ram", "capacity", "has_draft", "said"),
+    ("ram", "n_ctx", "has_draft", "said"),
     [(9.5, 32768, True, ""), (8, 32768, False, "draft"), (6.7, 16384, False, "only 16384 tokens")],
 )
-def test_scarce_ram_costs_the_exact_cache_then_the_draft_then_context(ram, capacity, has_draft, said):
+def test_scarce_ram_costs_the_exact_cache_then_the_draft_then_context(ram, n_ctx, has_draft, said):
     scarce = search(dense(), ram=ram, draft=draft())
     plan = scarce.best()
-    assert (*choices(plan), bool(plan.draft)) == (capacity, (33,), "q8_0", has_draft)
-    notes = " ".join(sacrifices(scarce, plan))
+    assert (*choices(plan), bool(plan.draft)) == (n_ctx, (33,), "q8_0", has_draft)
+    notes = " ".join(warnings_about(scarce, plan))
     assert said in notes and bool(notes) == bool(said)
 
 
 def test_a_gpu_that_goes_unused_is_mentioned():
     full = search(dense(), 0.2)
-    assert "Not one layer" in sacrifices(full, full.best())[0]
+    assert "Not one layer" in warnings_about(full, full.best())[0]
     absent = search(dense(), gpu_layers=20)
-    assert "--gpu-layers has no effect" in sacrifices(absent, absent.best())[0]
+    assert "--gpu-layers has no effect" in warnings_about(absent, absent.best())[0]
 
 
 def test_an_integrated_gpu_adds_no_memory_and_takes_none_for_a_longer_context():
@@ -164,12 +164,12 @@ def test_a_cache_that_the_model_refuses_is_an_error_only_if_it_was_asked_for():
 
 
 def test_when_nothing_fits_what_is_suggested_does():
-    advice = what_would_fit(search(dense(), 4, capacity=32768, gpu_layers=-1))
+    advice = what_would_fit(search(dense(), 4, n_ctx=32768, gpu_layers=-1))
     assert "--ctx, --gpu-layers given" in advice and "--gpu-layers 15" in advice
     small = search(mixture(), 8, ram=16)
     assert small.best() is None
     lacking = float(what_would_fit(small).split(" it needs ")[1].split(" GiB")[0])
-    assert search(mixture(), 8, ram=16 + lacking + 0.1).best().target.capacity == 32768
+    assert search(mixture(), 8, ram=16 + lacking + 0.1).best().target.n_ctx == 32768
 
 
 @settings(max_examples=80, derandomize=True, deadline=None)
@@ -180,32 +180,32 @@ def test_any_plan_is_within_its_budget_and_keeps_every_wish(data):
 
     target = Sizes(data.draw(st.integers(1, 300)), data.draw(st.sampled_from([0, 100, 900])))
     gpus = data.draw(st.lists(st.floats(0, 32), max_size=3))
-    wishes = {
-        "capacity": maybe(st.integers(16, 100_000)),
+    overrides = {
+        "n_ctx": maybe(st.integers(16, 100_000)),
         "gpu_layers": maybe(st.integers(0, 33)),
         "cpu_moe": maybe(st.integers(0, 32)),
         "batch_size": maybe(st.integers(64, 4096)),
         "key_type": maybe(st.just("q4_0")),
         "tensor_split": maybe(st.tuples(*[st.integers(1, 9)] * len(gpus))),
     }
-    case = search(target, *gpus, ram=data.draw(st.floats(0, 64)), draft=maybe(st.just(draft())), **wishes)
+    case = search(target, *gpus, ram=data.draw(st.floats(0, 64)), draft=maybe(st.just(draft())), **overrides)
     if not (plan := case.best()):
         assert "does not fit" in what_would_fit(case)
         return
     setup, placement = plan.target, plan.target.placement
     assert all(total <= room for total, room in zip(plan.totals, case.budget.room, strict=True))
     assert setup.usage == tally(
-        placement, target.weights, target.measure(placement, setup.capacity, setup.settings)
+        placement, target.weights, target.measure(placement, setup.n_ctx, setup.settings)
     )
     assert sum(placement.layers) == 33 and min(placement.layers) >= 0
     kept = {
-        "capacity": setup.capacity,
+        "n_ctx": setup.n_ctx,
         "batch_size": setup.settings.batch_size,
         "key_type": setup.settings.key_type,
     }
     kept |= {"gpu_layers": placement.gpu_layers} if gpus else {}
     kept |= {"cpu_moe": placement.cpu_moe} if placement.gpu_layers and target.expert_mib else {}
-    assert all(wishes[name] in (None, value) for name, value in kept.items())
+    assert all(overrides[name] in (None, value) for name, value in kept.items())
 
 
 def test_no_byte_is_counted_twice_or_lost():

@@ -9,8 +9,8 @@ _CLOSERS = b'"}]'
 
 
 class Language:
-    def __init__(self, vocabulary, gbnf):
-        self._start = vocabulary.matcher(gbnf)
+    def __init__(self, tokenizer, gbnf):
+        self._start = tokenizer.matcher(gbnf)
 
     def takes(self, text):
         matcher = self._start.clone()

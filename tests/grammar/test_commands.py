@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from edgeserve.cli.check import check
 from edgeserve.cli.grammar import grammar
+from edgeserve.cli.options import with_flag_groups
 from edgeserve.errors import EdgeserveError
 
 GRAMMARS = Path(__file__).parents[2] / "grammars"
@@ -20,7 +21,7 @@ BROKEN = {"name": "find\x1b", "strict": True, "input_schema": {"properties": {"q
 
 def invoke(command, *arguments, **options):
     app = typer.Typer()
-    app.command()(command)
+    app.command()(with_flag_groups(command))
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
 
 
@@ -59,8 +60,8 @@ def test_check_reports_every_tool_and_fails_on_an_unusable_one():
     result = run(check, [BROKEN, OPENAI, {"name": "now"}])
     assert result.exit_code == 1
     assert result.stdout.startswith("find\\x1b: unusable\n  `pattern` at #/properties/q/pattern ")
-    assert "  final check  #/properties/tags/uniqueItems: " in result.stdout
-    assert result.stdout.endswith("1 held by the grammar, 1 held with the final check, 1 unusable\n")
+    assert "  validation   #/properties/tags/uniqueItems: " in result.stdout
+    assert result.stdout.endswith("1 held by the grammar, 1 held with validation, 1 unusable\n")
 
 
 def test_check_names_what_a_flawed_tool_loses():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeserve.grammar import Lenient, SchemaError, compile_arguments
+from edgeserve.grammar import LenientSchema, SchemaError, compile_arguments
 from tests.grammar.corpora import tool_schemas
 from tests.grammar.random_schemas import random_schema
 from tests.grammar.test_tags import Xml
@@ -36,7 +36,7 @@ def takes(language):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_the_rest_of_a_flawed_tool_stays_enforced(language, takes, case):
-    compiled = compile_arguments(Lenient(case["schema"]))
+    compiled = compile_arguments(LenientSchema(case["schema"]))
     grammar, rng = language(compiled), random.Random(0)
     call = json.loads(next(filter(None, (grammar.sample(rng) for _ in range(50)))))
     assert len(compiled.ignored) <= 1
@@ -79,7 +79,7 @@ def test_the_rest_of_a_flawed_tool_stays_enforced(language, takes, case):
     ],
 )
 def test_a_dialect_is_read_for_what_it_means(takes, x, valid, invalid):
-    compiled = compile_arguments(Lenient(holding(x)))
+    compiled = compile_arguments(LenientSchema(holding(x)))
     assert not compiled.ignored
     assert [
         call["x"] for call in takes(compiled, [{"path": "", "x": each} for each in valid + invalid])
@@ -150,7 +150,7 @@ def test_a_dialect_is_read_for_what_it_means(takes, x, valid, invalid):
     ],
 )
 def test_only_the_flaw_is_set_aside(takes, x, ignored, valid, invalid):
-    compiled = compile_arguments(Lenient(holding(x)))
+    compiled = compile_arguments(LenientSchema(holding(x)))
     assert [flaw.pointer.removeprefix("/properties/x") for flaw in compiled.ignored] == ignored
     calls = [{"path": "", "x": each} for each in valid + invalid]
     assert takes(compiled, [*calls, {"x": valid[0]}]) == calls[: len(valid)]
@@ -159,7 +159,7 @@ def test_only_the_flaw_is_set_aside(takes, x, ignored, valid, invalid):
 def test_a_shared_definition_is_not_blamed_for_one_of_its_uses(takes):
     unit = {"$ref": "#/$defs/unit"}
     schema = {"properties": {"a": unit | {"enum": [1]}, "b": unit}, "$defs": {"unit": STRING}}
-    compiled = compile_arguments(Lenient(schema))
+    compiled = compile_arguments(LenientSchema(schema))
     assert [flaw.pointer for flaw in compiled.ignored] == ["/properties/a/enum"]
     assert takes(compiled, [{"b": ""}, {"b": 1}]) == [{"b": ""}]
 
@@ -168,7 +168,7 @@ def test_a_shared_definition_is_not_blamed_for_one_of_its_uses(takes):
     "more", [{"type": "array"}, {"$ref": "#"}, {"maxProperties": 0}, {"not": {}}, {"anyOf": []}]
 )
 def test_a_flaw_at_the_root_leaves_the_arguments_enforced(takes, more):
-    compiled = compile_arguments(Lenient(holding(INTEGER, **more)))
+    compiled = compile_arguments(LenientSchema(holding(INTEGER, **more)))
     assert [flaw.keyword for flaw in compiled.ignored] == list(more)
     assert takes(compiled, [{"path": ""}, {}, {"path": "", "x": ""}]) == [{"path": ""}]
     with pytest.raises(SchemaError):
@@ -176,14 +176,14 @@ def test_a_flaw_at_the_root_leaves_the_arguments_enforced(takes, more):
 
 
 def test_a_key_that_the_call_format_cannot_write_is_not_required():
-    compiled = compile_arguments(Lenient({"required": ['a"\0', "b"]}), Xml())
+    compiled = compile_arguments(LenientSchema({"required": ['a"\0', "b"]}), Xml())
     assert [flaw.pointer for flaw in compiled.ignored] == ["/required"]
     assert compiled.required_keys(()) == {"b"}
 
 
 @pytest.mark.parametrize("case", tool_schemas(), ids=lambda case: case.name)
 def test_a_sound_schema_is_read_as_the_standard_says(case):
-    compiled = compile_arguments(Lenient(case.schema))
+    compiled = compile_arguments(LenientSchema(case.schema))
     assert not compiled.ignored
     assert compiled.gbnf == compile_arguments(case.schema).gbnf
 
@@ -218,7 +218,7 @@ def test_any_damage_leaves_a_tool_that_can_be_called(language):
 
     for _ in range(300):
         schema = damaged(holding(random_schema(rng), required=["path", "x"]))
-        compiled = compile_arguments(Lenient(schema))
+        compiled = compile_arguments(LenientSchema(schema))
         if (text := language(compiled).sample(rng, 200)) and not compiled.unenforced:
             value = json.loads(text)
             assert not compiled.violations(value), (schema, text)

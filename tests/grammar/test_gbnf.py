@@ -1,7 +1,7 @@
 import pytest
 
 from edgeserve.grammar import ANY_CHAR, SPACE, check_gbnf, one_of, text_through, text_without, to_gbnf
-from edgeserve.grammar.tree import EMPTY, Chars, Literal, Repeat, Rule, Token, choice, concat, optional
+from edgeserve.grammar.tree import EMPTY, Chars, Literal, Repeat, Rule, TokenId, choice, concat, optional
 
 
 def test_rules_get_names_that_are_valid_and_their_own(language):
@@ -16,7 +16,7 @@ def test_any_character_can_be_printed(language):
 
 
 def test_a_token_is_printed_by_its_id():
-    assert to_gbnf(concat(Token(7), Repeat(Token(8)))) == "root ::= <[7]> <[8]>*\n"
+    assert to_gbnf(concat(TokenId(7), Repeat(TokenId(8)))) == "root ::= <[7]> <[8]>*\n"
 
 
 @pytest.mark.parametrize(
@@ -72,4 +72,4 @@ def test_whitespace_is_bounded(language):
 
 
 def test_what_is_printed_passes_the_vetting():
-    check_gbnf(to_gbnf(choice(text_through("</a>"), Repeat(ANY_CHAR, 3, 10**6), Token(1))))
+    check_gbnf(to_gbnf(choice(text_through("</a>"), Repeat(ANY_CHAR, 3, 10**6), TokenId(1))))

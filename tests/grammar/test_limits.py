@@ -7,7 +7,13 @@ import sys
 
 import pytest
 
-from edgeserve.grammar import Lenient, SchemaError, compile_arguments, compile_schema, compiler, final_check
+from edgeserve.grammar import (
+    LenientSchema,
+    SchemaError,
+    compile_arguments,
+    compile_schema,
+    compiler,
+)
 
 
 def nested(depth, wrap):
@@ -109,14 +115,14 @@ def test_what_is_too_costly_goes_to_validation(language, monkeypatch, steps):
 def test_the_grammar_is_the_same_in_a_new_process_and_with_warm_caches(monkeypatch):
     code = (
         "from tests.grammar.test_limits import *; compiler._STEPS = 60_000; "
-        "print(compile_arguments(Lenient(heavy('cold'))).gbnf, end='')"
+        "print(compile_arguments(LenientSchema(heavy('cold'))).gbnf, end='')"
     )
     cold = subprocess.check_output(
         [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, text=True
     )
     assert not compile_arguments(heavy("warming")).unenforced
     monkeypatch.setattr(compiler, "_STEPS", 60_000)
-    warm = compile_arguments(Lenient(heavy("warm")))
+    warm = compile_arguments(LenientSchema(heavy("warm")))
     assert 0 < len(warm.unenforced) < 8
     assert warm.gbnf == cold
 
@@ -125,7 +131,7 @@ def test_the_grammar_is_the_same_in_a_new_process_and_with_warm_caches(monkeypat
     ("schema", "value"), [(doubling("allOf"), None), ({"pattern": r"^(.*)(.*)(.*)\3\2\1$"}, "ab" * 200)]
 )
 def test_validation_gives_up_rather_than_hang(monkeypatch, schema, value):
-    monkeypatch.setattr(final_check, "_STEPS", 50_000)
+    monkeypatch.setattr("edgeserve.grammar.validation._STEPS", 50_000)
     assert [each.message for each in compile_schema(schema).violations(value)] == [
         "the value takes too much work to check"
     ]

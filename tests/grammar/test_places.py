@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from edgeserve.grammar import SchemaError, compile_answer, compile_arguments, compile_schema
+from edgeserve.grammar import SchemaError, compile_arguments, compile_output, compile_schema
 from tests.grammar.random_schemas import random_schema, random_value
 
 
@@ -57,9 +57,9 @@ def test_structured_output_invents_no_key_but_the_standard_allows_it(language):
     schema, value = {"items": {"properties": {"a": {"properties": {}}}}}, [{"a": {"free": 1}, "b": 2}]
     assert language(compile_schema(schema)).takes_value(value)
     assert not compile_schema(schema).undeclared(value)
-    assert not language(compile_answer(schema)).takes_value(value)
-    assert language(compile_answer(schema)).takes_value([{"a": {"free": 1}}])
-    assert [each.path for each in compile_answer(schema).undeclared(value)] == [(0, "b")]
+    assert not language(compile_output(schema)).takes_value(value)
+    assert language(compile_output(schema)).takes_value([{"a": {"free": 1}}])
+    assert [each.path for each in compile_output(schema).undeclared(value)] == [(0, "b")]
 
 
 def test_a_valid_value_has_undeclared_keys_just_when_the_grammar_refuses_it(language):
@@ -67,7 +67,7 @@ def test_a_valid_value_has_undeclared_keys_just_when_the_grammar_refuses_it(lang
     for _ in range(200):
         schema = random_schema(rng)
         try:
-            compiled = compile_answer(schema)
+            compiled = compile_output(schema)
         except SchemaError:
             continue
         grammar, standard = language(compiled), language(compile_schema(schema))

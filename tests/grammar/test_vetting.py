@@ -16,9 +16,9 @@ from edgeserve.grammar import GbnfError, check_gbnf
         "root ::= <[1]> !<[2,4-6]>* <|im_start|>",
     ],
 )
-def test_a_sound_grammar_passes(vocabulary, text):
+def test_a_sound_grammar_passes(tokenizer, text):
     check_gbnf(text)
-    vocabulary.matcher(text)
+    tokenizer.matcher(text)
 
 
 def chain(length, body):

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from edgeserve.cli import choosing
-from edgeserve.cli.fit_flags import FitFlags
+from edgeserve.config import Config
 from edgeserve.dialects.families import DIALECTS
 from edgeserve.errors import ModelError
+from edgeserve.gguf_header import read_header
 from edgeserve.hub import Memory, catalogue, entry_for, estimate_for, find, resolve, shown
 from edgeserve.hub.advice import recommend
-from edgeserve.hub.estimate import Shape
-from edgeserve.hub.header import read_metadata, shape_of
+from edgeserve.hub.estimate import ModelShape, shape_of
 from edgeserve.hub.weights import bits, gather
 from edgeserve.runtime import Device, devices
 
@@ -170,7 +170,7 @@ def test_models_shows_what_is_installed_and_what_fits(hub, toy, edgeserve):
 
 
 def test_the_check_names_each_difference_from_the_hub(hub, toy, edgeserve, monkeypatch):
-    real = shape_of(read_metadata([toy], "toy"), len(toy))
+    real = shape_of(read_header([toy], "toy").metadata, len(toy))
     sound = replace(
         catalogue()["kimi-k2"], repository="maker/toy", quantizations={"Q8_0": len(toy)}, shape=real
     )
@@ -182,7 +182,9 @@ def test_the_check_names_each_difference_from_the_hub(hub, toy, edgeserve, monke
     sizes = {"Q4_0": 10**9, "Q2_K": 1}
     entries = [
         replace(sound, name="gone", repository="maker/gone"),
-        replace(sound, name="stale", quantizations=sizes, shape=Shape(real.layers, 7, 1), dialect="plain"),
+        replace(
+            sound, name="stale", quantizations=sizes, shape=ModelShape(real.layers, 7, 1), dialect="plain"
+        ),
     ]
     monkeypatch.setattr("edgeserve.hub.catalogue", lambda: dict(enumerate(entries)))
     outcome = edgeserve("models", "--check")
@@ -203,24 +205,24 @@ def offered(hub, toy):
 def test_serve_alone_asks_before_it_downloads(offered, hub, monkeypatch, capsys, answer, served):
     monkeypatch.setattr(choosing, "_attended", lambda: True)
     monkeypatch.setattr("typer.confirm", lambda *_, **__: answer)
-    assert choosing.choose_model(FitFlags()) == served
+    assert choosing.choose_model(Config()) == served
     assert "is kimi-linear (Q4_K_M, 30.1 GB, experts in RAM)" in capsys.readouterr().err
     assert not hub.requests
 
 
 def test_serve_alone_without_a_terminal_takes_the_best_that_is_here(offered, capsys):
-    assert choosing.choose_model(FitFlags()) == "smollm2"
+    assert choosing.choose_model(Config()) == "smollm2"
     assert "edgeserve pull kimi-linear" in capsys.readouterr().err
     for name in ("deepseek-r1:8b", "kimi-linear"):
         resolve(name)
-        assert choosing.choose_model(FitFlags()) == name
+        assert choosing.choose_model(Config()) == name
 
 
 def test_serve_alone_offers_nothing_weaker_than_what_is_installed(hub, toy, capsys):
     hub.repositories[catalogue()["deepseek-r1:14b"].repository] = {"model-Q4_K_M.gguf": toy}
     resolve("deepseek-r1:14b")
     assert recommend(Memory(0, 20 * GIB))[0].name == "deepseek-r1:8b"
-    assert choosing.choose_model(FitFlags(vram="0", ram="20")) == "deepseek-r1:14b"
+    assert choosing.choose_model(Config(vram="0", ram="20")) == "deepseek-r1:14b"
     assert "The best model" not in capsys.readouterr().err
 
 

@@ -8,7 +8,7 @@ from gguf.vocab import bytes_to_unicode
 
 import edgeserve.runtime
 from edgeserve.hub import catalogue, find, resolve
-from edgeserve.runtime import Context, Model
+from edgeserve.runtime import LlamaContext, Model
 
 WIDTH, HEADS, TOKENS = 64, 2, [*bytes_to_unicode().values(), "ab", "<|im_end|>"]
 CONFIG = {
@@ -103,9 +103,9 @@ def cache(tmp_path, hub):
 
 def test_a_converted_model_computes_what_its_checkpoint_does(cache, capsys):
     model, tokens = Model(resolve("smollm2:360m")), [5, 80, 200, 17, 99, 3]
-    context = Context(model, 64)
+    context = LlamaContext(model, 64)
     np.testing.assert_allclose(context.decode(tokens, 0, 1)[0], reference_logits(tokens), atol=0.15)
-    assert model.vocabulary.encode("ab<|im_end|>") == [256, 257]
+    assert model.tokenizer.encode("ab<|im_end|>") == [256, 257]
     assert "Quantizing smollm2:360m to Q8_0: 100%" in capsys.readouterr().err
 
 
@@ -124,11 +124,11 @@ def test_smollm3_comes_in_shards_with_its_markers_and_template_apart(cache, hub)
         **{name: safetensors(dict(tensors[at :: len(shards)])) for at, name in enumerate(shards)},
     }
     model, tokens = Model(resolve("smollm3")), [5, 80, 200, 17, 99, 3]
-    context = Context(model, 64)
+    context = LlamaContext(model, 64)
     logits = context.decode(tokens, 0, 1)[0]
     assert np.corrcoef(logits, reference_logits(tokens))[0, 1] > 0.95  # it has about five bits a weight
-    assert model.vocabulary.encode("ab<think>") == [256, 257]
-    assert model.vocabulary.metadata("tokenizer.chat_template") == "Frage ─"
+    assert model.tokenizer.encode("ab<think>") == [256, 257]
+    assert model.tokenizer.metadata("tokenizer.chat_template") == "Frage ─"
 
 
 def test_the_next_start_needs_no_hub(cache, hub):

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.loading import obtain
+from edgeserve.config import Config
 from edgeserve.errors import ModelError
 from edgeserve.hub import Memory, catalogue, estimate_for, find, resolve, resolve_draft
 from edgeserve.hub.converted import converted_path
-from edgeserve.runtime import Context, Model
+from edgeserve.loader import obtain
+from edgeserve.runtime import LlamaContext, Model
 from tests.hub.stand_in import stand_in
 
 REPOSITORY, FILE = "maker/toy-GGUF", "toy-Q4_K_M.gguf"
@@ -48,7 +48,7 @@ def split(source, folder, tensors_a_part):
 
 
 def logits(path):
-    context = Context(Model(path), 64)
+    context = LlamaContext(Model(path), 64)
     return context.decode([1, 2, 3], 0, 1)[0].copy()
 
 
@@ -258,11 +258,11 @@ def test_the_quantization_is_chosen_from_real_sizes_and_the_header(hub, files, t
 
 def test_the_flags_choose_what_is_downloaded_and_which_of_those_here_is_used(files, toy):
     files["toy-Q8_0.gguf"] = toy + b"\0"  # the better one on the machine's own card
-    no_card = LoadFlags(vram="0")
+    no_card = Config(vram="0")
     assert obtain(REPOSITORY, no_card).name == FILE
     resolve(f"{REPOSITORY}:Q8_0")
     assert obtain(REPOSITORY, no_card).name == FILE
-    assert obtain(REPOSITORY, LoadFlags()).name == "toy-Q8_0.gguf"
+    assert obtain(REPOSITORY, Config()).name == "toy-Q8_0.gguf"
 
 
 def test_fit_refuses_a_header_without_layers(files, toy, edgeserve):

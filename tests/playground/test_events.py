@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from edgeserve.chat import Engine, Planner
-from edgeserve.decode import Decoder
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
 from edgeserve.dialects import DIALECTS
-from edgeserve.events import Token, add_up
-from tests.scripted import ScriptedContext, babbling, reciting
+from edgeserve.types import Token, add_up
+from tests.scripted import ScriptedContext, babbling, engine_for, reciting
 from tests.turns import WEATHER, conversation, run
 
 UNIQUE = {"type": "array", "items": {"enum": [1, 7, 10]}, "uniqueItems": True, "minItems": 3}
@@ -19,8 +19,8 @@ CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "🦉"}}\n</t
 def turn_of(planner, script, shows_tokens=True, **request):
     asked = conversation(**{"temperature": 0, "seed": 1, "max_tokens": 200, **request})
     job = planner.prepare(replace(asked, shows_tokens=shows_tokens))
-    vocabulary = planner.vocabulary
-    turn = run(planner, reciting(vocabulary, job.task.prompt, vocabulary.encode(script)), job)
+    tokenizer = planner.tokenizer
+    turn = run(planner, reciting(tokenizer, job.turn.prompt, tokenizer.encode(script)), job)
     return turn, [event for event in turn.events if isinstance(event, Token)]
 
 
@@ -28,41 +28,42 @@ def spelled(tokens):
     return b"".join(token.piece for token in tokens).decode(errors="replace")
 
 
-def test_every_token_comes_once_with_its_source(vocabulary):
-    turn, tokens = turn_of(Planner(vocabulary, 4096), CALL, tools=[WEATHER])
+def test_every_token_comes_once_with_its_source(tokenizer):
+    turn, tokens = turn_of(Planner(tokenizer, 4096), CALL, tools=[WEATHER])
     assert spelled(tokens) == CALL + "<|im_end|>"
     sources = Counter(token.source for token in tokens)
     assert sources.keys() == {"grammar", None}
-    assert sources["grammar"] == turn.finish.usage.kept["grammar"]
+    assert sources["grammar"] == turn.finish.usage.accepted["grammar"]
 
 
 @pytest.mark.parametrize("max_tokens", [5, 200])
-def test_asking_for_tokens_changes_nothing_else_and_none_that_was_retried_is_sent(vocabulary, max_tokens):
-    planner = Planner(vocabulary, 4096)
+def test_asking_for_tokens_changes_nothing_else_and_none_that_was_retried_is_sent(tokenizer, max_tokens):
+    planner = Planner(tokenizer, 4096)
     request = {"response_format": {"type": "json_object", "schema": UNIQUE}, "max_tokens": max_tokens}
     turn, tokens = turn_of(planner, "[7, 1, 1]", **request)
     plain, no_tokens = turn_of(planner, "[7, 1, 1]", shows_tokens=False, **request)
     assert not no_tokens and add_up(plain.events) == add_up(turn.events)
     assert spelled(tokens) == turn.text != "[7, 1, 1]"
-    assert len(tokens) == turn.finish.usage.output_tokens
+    rejected = len(tokenizer.encode("[7, 1, 1]")) if turn.finish.usage.retries else 0
+    assert len(tokens) + rejected == turn.finish.usage.output_tokens
 
 
-def test_the_tokens_of_a_dropped_refusal_are_dropped_with_it(vocabulary):
-    planner = Planner(vocabulary, 4096, dialect=DIALECTS["smollm2"])
+def test_the_tokens_of_a_dropped_refusal_are_dropped_with_it(tokenizer):
+    planner = Planner(tokenizer, 4096, dialect=DIALECTS["smollm2"])
     turn, tokens = turn_of(planner, "[]", tools=[WEATHER], max_tokens=12)
     assert "[]" not in turn.text + spelled(tokens)
     assert len(tokens) == turn.finish.usage.output_tokens
 
 
-def test_the_end_of_reasoning_that_a_budget_forces_is_not_the_models(vocabulary):
-    planner = Planner(vocabulary, 4096, dialect=DIALECTS["plain-thinking"])
+def test_the_end_of_reasoning_that_a_budget_forces_is_not_the_models(tokenizer):
+    planner = Planner(tokenizer, 4096, dialect=DIALECTS["plain-thinking"])
     _, tokens = turn_of(planner, "<think>\nOn and on and on", reasoning_budget_tokens=3, max_tokens=30)
     assert spelled(token for token in tokens if token.source == "budget").strip() == "</think>"
 
 
-def test_usage_says_where_a_prompt_parts_from_an_earlier_one(vocabulary):
-    planner = Planner(vocabulary, 4096)
-    engine = Engine(planner, Decoder(ScriptedContext(vocabulary, babbling(vocabulary))))
+def test_usage_says_where_a_prompt_parts_from_an_earlier_one(tokenizer):
+    planner = Planner(tokenizer, 4096)
+    engine = LocalChat(planner, engine_for(ScriptedContext(tokenizer, babbling(tokenizer))))
 
     def miss(system):
         messages = [{"role": "system", "content": system}, {"role": "user", "content": "Hi " * 100}]

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from edgeserve.decode import Decoder, GrammarDrafter, LookupDrafter
+from edgeserve.speculation.grammar import GrammarDrafter
+from edgeserve.speculation.lookup import LookupDrafter
 from tests.actor import Actor, acting, in_order, turn
 from tests.servers import serve_command, serving
 from tests.toys import write_toy
@@ -23,8 +24,8 @@ def weather(city):
 
 
 @contextmanager
-def visiting(page, vocabulary, *turns):
-    with acting(vocabulary, in_order(*turns), capacity=4096) as actor:
+def visiting(page, tokenizer, *turns):
+    with acting(tokenizer, in_order(*turns), n_ctx=4096) as actor:
         page.goto(actor.url)
         expect(page.locator("#grammar")).to_contain_text("root ::=")
         yield actor
@@ -35,11 +36,11 @@ def say(page, text):
     page.keyboard.press("Enter")
 
 
-def test_calls_get_their_results_by_keyboard_and_text_stays_text(page, vocabulary):
+def test_calls_get_their_results_by_keyboard_and_text_stays_text(page, tokenizer):
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     turns = turn("", weather("Oslo"), weather(MARKUP), reasoning=MARKUP), turn(f"Cold. {MARKUP}")
-    with visiting(page, vocabulary, *turns) as actor:
+    with visiting(page, tokenizer, *turns) as actor:
         say(page, MARKUP)
         expect(page.get_by_label("Result of get_weather").first).to_be_focused()
         say(page, "-3")
@@ -61,12 +62,12 @@ def test_calls_get_their_results_by_keyboard_and_text_stays_text(page, vocabular
         page.evaluate("document.body.innerHTML = '<b>'")
 
 
-def test_a_turn_shows_as_it_streams_and_escape_stops_it(page, vocabulary):
-    with visiting(page, vocabulary, turn("Never said", reasoning="Let me see. " * 200)) as actor:
+def test_a_turn_shows_as_it_streams_and_escape_stops_it(page, tokenizer):
+    with visiting(page, tokenizer, turn("Never said", reasoning="Let me see. " * 200)) as actor:
         logits_after, resume = actor.context.logits_after, threading.Event()
 
         def stalling(tokens):
-            if vocabulary.spell(tokens).endswith(b"see. Let"):
+            if tokenizer.detokenize(tokens).endswith(b"see. Let"):
                 resume.wait(30)
             return logits_after(tokens)
 
@@ -82,12 +83,11 @@ def test_a_turn_shows_as_it_streams_and_escape_stops_it(page, vocabulary):
         expect(page.get_by_text("Try a tool call")).to_be_visible()
 
 
-def test_tokens_show_their_source_and_not_by_colour_alone(page, vocabulary):
+def test_tokens_show_their_source_and_not_by_colour_alone(page, tokenizer):
     words = "the quick brown fox jumps over the lazy dog"
-    actor = Actor(vocabulary, in_order(turn(f"🦉 {words}. ", weather("Oslo"))), capacity=4096)
-    drafters = [GrammarDrafter(vocabulary), LookupDrafter(vocabulary)]
-    engine = actor.engine()
-    engine._decoder = Decoder(actor.context, drafters, actor.context.clock)
+    actor = Actor(tokenizer, in_order(turn(f"🦉 {words}. ", weather("Oslo"))), n_ctx=4096)
+    drafters = [GrammarDrafter(tokenizer), LookupDrafter(tokenizer)]
+    engine = actor.engine(drafters)
     with serving(engine) as client:
         page.goto(str(client.base_url))
         expect(page.locator("#grammar")).to_contain_text("root ::=")
@@ -105,13 +105,13 @@ def test_tokens_show_their_source_and_not_by_colour_alone(page, vocabulary):
     assert len(strokes) == 3
 
 
-def test_editing_tools_updates_the_report_and_a_fault_can_be_mended(page, vocabulary):
+def test_editing_tools_updates_the_report_and_a_fault_can_be_mended(page, tokenizer):
     tools = [
         tool("tag", {"tags": {"type": "array", "uniqueItems": True}}),
         tool("never", {"x": {"$ref": "#/nowhere"}}),
         tool("now"),
     ]
-    with visiting(page, vocabulary, turn("Hello")):
+    with visiting(page, tokenizer, turn("Hello")):
         editor, reports = page.get_by_label("Tools, as JSON"), page.locator("#reports li")
         editor.fill("[{")
         expect(page.locator("#tools-problem")).to_contain_text("The tools are not JSON")
@@ -129,8 +129,8 @@ def test_editing_tools_updates_the_report_and_a_fault_can_be_mended(page, vocabu
         expect(reports).to_have_count(3)
 
 
-def test_requests_of_other_clients_show_why_the_cache_missed_and_no_text(page, vocabulary):
-    with visiting(page, vocabulary) as actor:
+def test_requests_of_other_clients_show_why_the_cache_missed_and_no_text(page, tokenizer):
+    with visiting(page, tokenizer) as actor:
         for day in ("Monday", "Tuesday"):
             messages = [{"role": "system", "content": day}, {"role": "user", "content": "Secret " * 20}]
             actor.client.post("/v1/chat/completions", json={"messages": messages})
@@ -143,9 +143,9 @@ def test_requests_of_other_clients_show_why_the_cache_missed_and_no_text(page, v
         assert not re.search("Monday|Tuesday|Secret|aside", actor.client.get("/playground/requests").text)
 
 
-def test_it_follows_the_colour_scheme_and_fits_a_phone(page, vocabulary):
+def test_it_follows_the_colour_scheme_and_fits_a_phone(page, tokenizer):
     page.set_viewport_size({"width": 340, "height": 700})
-    with visiting(page, vocabulary, turn("", weather("O" * 200))):
+    with visiting(page, tokenizer, turn("", weather("O" * 200))):
         page.locator("#example").click()
         expect(page.get_by_text("Made a call")).to_be_visible()
     assert page.evaluate("[document.documentElement, log].every(box => box.scrollWidth <= 340)")

@@ -1,9 +1,9 @@
 import pytest
 
-from edgeserve.chat import Engine, Planner
-from edgeserve.conversation import Strictness
-from edgeserve.decode import Decoder
-from tests.scripted import ScriptedContext, babbling
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
+from edgeserve.types import Strictness
+from tests.scripted import ScriptedContext, babbling, engine_for
 from tests.servers import serving
 from tests.turns import WEATHER, tool
 
@@ -11,9 +11,9 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 @pytest.fixture(scope="module")
-def client(vocabulary):
-    planner = Planner(vocabulary, 4096, Strictness.FUNCTION)
-    with serving(Engine(planner, Decoder(ScriptedContext(vocabulary, babbling(vocabulary))))) as client:
+def client(tokenizer):
+    planner = Planner(tokenizer, 4096, Strictness.FUNCTION)
+    with serving(LocalChat(planner, engine_for(ScriptedContext(tokenizer, babbling(tokenizer))))) as client:
         yield client
 
 

@@ -1,18 +1,19 @@
 """Imports point one way, in the order that docs/architecture.md gives."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[2] / "edgeserve"
 #: Each may import only from the layers after it. The modules at the top of the package come last.
 LAYERS = [
-    {"testing"},
-    {"cli"},
-    {"verify"},
-    {"api"},
-    {"chat", "fit"},
-    {"dialects", "decode", "hub", "builds"},
+    {"testing", "cli"},
+    {"verify", "llm"},
+    {"server", "loader"},
+    {"scheduler"},
+    {"chat", "fit", "speculation"},
+    {"dialects", "engine", "hub", "builds"},
     {"grammar", "runtime"},
 ]
 DEPTHS = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
@@ -43,11 +44,11 @@ def depth_of(module):
 
 
 IMPORTS = {module: set(imported_by(path)) - {"edgeserve"} for module, path in FILES.items()}
-del IMPORTS["edgeserve"]  # the public face of `grammar`
+del IMPORTS["edgeserve"]  # the public face
 
 
 def test_every_package_has_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == DEPTHS.keys()
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == DEPTHS.keys() - {"llm", "loader"}
 
 
 def test_a_package_imports_only_from_lower_layers():
@@ -62,3 +63,9 @@ def test_a_package_imports_only_from_lower_layers():
 
 def test_no_modules_import_each_other():
     assert set(TopologicalSorter(IMPORTS).static_order()) == IMPORTS.keys()
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for path in FILES.values() for node in ast.walk(ast.parse(path.read_bytes())))
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []

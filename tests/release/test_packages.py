@@ -24,7 +24,7 @@ import sys
 
 def test_it_is_there_and_was_not_rewritten(edgeserve):
     edgeserve.fuzz()
-    assert "@pytest_ar" not in vars(sys.modules["edgeserve.api.app"])
+    assert "@pytest_ar" not in vars(sys.modules["edgeserve.server.app"])
 """
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgeserve.errors import ModelError
-from edgeserve.runtime import Context, DryRun, Model, Vocabulary
+from edgeserve.runtime import DryRun, LlamaContext, LlamaTokenizer, Model
 from tests.toys import write_toy
 
 DAMAGE = {
@@ -16,7 +16,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("opening", [Vocabulary.load, DryRun, Model])
+@pytest.mark.parametrize("opening", [LlamaTokenizer.load, DryRun, Model])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_each_kind_of_damage_is_named(damage, opening, tmp_path):
     change, words = DAMAGE[damage]
@@ -31,7 +31,7 @@ def test_a_split_model_loads_from_any_part_and_needs_them_all(tmp_path):
     write_toy("qwen3", tmp_path / "split.gguf", small=True, tensors_a_file=10)
     parts = sorted(tmp_path.glob("split-*"))
     assert len(parts) == 3 and DryRun(parts[0]).weights == DryRun(whole).weights
-    first, second = (Context(Model(path), 512) for path in (whole, parts[1]))
+    first, second = (LlamaContext(Model(path), 512) for path in (whole, parts[1]))
     np.testing.assert_array_equal(first.decode([30, 40], 0, 2), second.decode([30, 40], 0, 2))
     write_toy("qwen3", tmp_path / "other.gguf", small=True, tensors_a_file=10)
     (tmp_path / "other-00003-of-00003.gguf").unlink()

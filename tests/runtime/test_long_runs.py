@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from edgeserve.chat import Planner
-from edgeserve.runtime import IsolatedVocabulary, Vocabulary
-from edgeserve.runtime.vocabulary import tokenize
+from edgeserve.chat.planner import Planner
+from edgeserve.runtime import IsolatedTokenizer, LlamaTokenizer
+from edgeserve.runtime.tokenizer import tokenize
 from tests.toys import write_toy
 from tests.turns import conversation, tool
 from tests.vocabularies import write_vocabulary
@@ -52,30 +52,30 @@ def request_with_a_run(rng):
 
 @pytest.mark.parametrize("family", ["deepseek-v4", "kimi-k2"])
 def test_a_rendered_prompt_with_a_long_run_is_tokenized_without_loss(file_of, family, monkeypatch):
-    vocabulary = IsolatedVocabulary(file_of(family))  # so that a crash fails this test alone
-    prompter, rng = Planner(vocabulary, 2**20).prompter, random.Random(family)
-    texts, encode = [], vocabulary.encode_parts
+    tokenizer = IsolatedTokenizer(file_of(family))  # so that a crash fails this test alone
+    prompter, rng = Planner(tokenizer, 2**20).prompter, random.Random(family)
+    texts, encode = [], tokenizer.encode_parts
     monkeypatch.setattr(
-        vocabulary, "encode_parts", lambda parts: texts.append("".join(parts)) or encode(parts)
+        tokenizer, "encode_parts", lambda parts: texts.append("".join(parts)) or encode(parts)
     )
     spaces = {"messages": [{"role": "user", "content": " " * 2000}] * 14}
     for request in [spaces, *(request_with_a_run(rng) for _ in range(10))]:
         texts.clear()
         tokens = prompter.prompt(conversation(**request)).tokens
-        assert vocabulary.spell(tokens).decode().endswith(texts[0])  # after any BOS
+        assert tokenizer.detokenize(tokens).decode().endswith(texts[0])  # after any BOS
 
 
 @pytest.mark.parametrize("pre", ["deepseek-v3", "deepseek-llm", "gpt-4o", "exaone-moe", "bloom"])
 def test_each_kind_of_regex_survives_each_kind_of_run(tmp_path, pre):
-    vocabulary = IsolatedVocabulary(write_vocabulary(tmp_path / "v.gguf", pre=pre))
+    tokenizer = IsolatedTokenizer(write_vocabulary(tmp_path / "v.gguf", pre=pre))
     for unit in ["a b", "\n/", "!\x1c", "。\u3000", *random.Random(pre).sample(UNITS, 4)]:
         text = "!" + unit * (FATAL_LENGTH // len(unit))
-        assert vocabulary.spell(vocabulary.encode(text)).decode() == text
+        assert tokenizer.detokenize(tokenizer.encode(text)).decode() == text
 
 
 @pytest.mark.parametrize("family", ["deepseek-v4", "kimi-k2"])
 def test_ordinary_text_keeps_its_tokens(file_of, family):
-    vocabulary, rng = Vocabulary.load(file_of(family)), random.Random(0)
+    tokenizer, rng = LlamaTokenizer.load(file_of(family)), random.Random(0)
     source = Path(random.__file__).read_text("utf-8")
     data = [{"id": rng.random(), "file_name": word} for word in source.split()[:500] if word.isalpha()]
     for text in [
@@ -88,4 +88,4 @@ def test_ordinary_text_keeps_its_tokens(file_of, family):
         "今天天气很好\uff0c我们去公园散步。" * 500,
         "word after word " * 1000,
     ]:
-        assert vocabulary.encode(text) == tokenize(vocabulary.handle, text)
+        assert tokenizer.encode(text) == tokenize(tokenizer.handle, text)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgeserve.decode.memory import Memory
-from edgeserve.runtime import Context, Model
+from edgeserve.engine.kv_cache import KVCache
+from edgeserve.runtime import LlamaContext, Model
 from tests.toys import FAMILIES, layers, write_toy
 
 REWIND_LIMITS = {
@@ -23,26 +23,26 @@ REWIND_LIMITS = {
 @pytest.mark.parametrize("family", REWIND_LIMITS)
 def test_logits_after_a_rollback_match_a_fresh_decode(family, tmp_path):
     model = Model(write_toy(family, tmp_path / "toy.gguf"))
-    context, fresh = Context(model, 2048), Context(model, 2048)
+    context, fresh = LlamaContext(model, 2048), LlamaContext(model, 2048)
     assert context.rewind_limit == REWIND_LIMITS[family]
-    memory, random = Memory(context), np.random.default_rng(0)
+    kv_cache, random = KVCache(context), np.random.default_rng(0)
 
     def some(count):
         return random.integers(20, 250, count).tolist()
 
     def check(tokens, rows):
-        memory.replace(0, tokens)
+        kv_cache.replace(0, tokens)
         fresh.clear()
-        expected = Memory(fresh)
+        expected = KVCache(fresh)
         expected.replace(0, tokens)
-        np.testing.assert_allclose(memory.logits(rows), expected.logits(rows), atol=5e-3)
+        np.testing.assert_allclose(kv_cache.logits(rows), expected.logits(rows), atol=5e-3)
 
     tokens = some(150)
     for shared_prefix in (0, 145, 170, 60):  # new requests, each followed by partly rejected drafts
         tokens = tokens[:shared_prefix] + some(150 if not shared_prefix else 40)
-        memory.replace(0, tokens)
-        assert memory.reusable(leaving=1) >= (130 if shared_prefix > 140 else 0)
-        list(memory.catching_up(leaving=1))
+        kv_cache.replace(0, tokens)
+        assert kv_cache.trim(leaving=1) >= (130 if shared_prefix > 140 else 0)
+        list(kv_cache.prefill(leaving=1))
         for drafted, kept in [(8, 3), (16, 0), (4, 4), (0, 0), (12, 11)]:
             draft = some(drafted)
             check(tokens + draft, drafted + 1)
@@ -53,20 +53,20 @@ def test_logits_after_a_rollback_match_a_fresh_decode(family, tmp_path):
 @pytest.mark.parametrize("family", REWIND_LIMITS)
 def test_a_snapshot_carries_a_conversation_into_another_context(family, tmp_path):
     model = Model(write_toy(family, tmp_path / "toy.gguf"))
-    first, second, fresh = (Memory(Context(model, 1024)) for _ in range(3))
+    first, second, fresh = (KVCache(LlamaContext(model, 1024)) for _ in range(3))
     prompt, other = np.random.default_rng(0).integers(20, 250, (2, 200)).tolist()
-    for memory, tokens in [(first, prompt), (second, other)]:
-        memory.replace(0, tokens)
-        list(memory.catching_up(leaving=5))
-        memory.logits(5)
+    for kv_cache, tokens in [(first, prompt), (second, other)]:
+        kv_cache.replace(0, tokens)
+        list(kv_cache.prefill(leaving=5))
+        kv_cache.logits(5)
     first.replace(198, [])  # a rejected draft
     snapshot = first.snapshot()
 
     for kept in (198, 190):
         second.load(snapshot)
-        for memory in (second, fresh):
-            memory.replace(0, [*prompt[:kept], *other[:20]])
-        assert second.reusable(leaving=1) > 180
+        for kv_cache in (second, fresh):
+            kv_cache.replace(0, [*prompt[:kept], *other[:20]])
+        assert second.trim(leaving=1) > 180
         np.testing.assert_allclose(second.logits(3), fresh.logits(3), atol=5e-3)
 
 
@@ -81,11 +81,11 @@ def test_a_restored_sliding_window_is_not_rewound_past_its_cells(tmp_path, monke
 
     monkeypatch.setitem(FAMILIES, "gemma3", replace(FAMILIES["qwen2.5"], architecture=gemma3))
     model = Model(write_toy("gemma3", tmp_path / "toy.gguf"))
-    restored, fresh = (Memory(Context(model, 1024)) for _ in range(2))
+    restored, fresh = (KVCache(LlamaContext(model, 1024)) for _ in range(2))
     prompt = np.random.default_rng(0).integers(20, 250, 400).tolist()
     restored.replace(0, prompt)
     restored.logits(1)
     restored.load(restored.snapshot())
-    for memory in (restored, fresh):
-        memory.replace(0, prompt[:300])
+    for kv_cache in (restored, fresh):
+        kv_cache.replace(0, prompt[:300])
     np.testing.assert_allclose(restored.logits(1), fresh.logits(1), atol=5e-3)

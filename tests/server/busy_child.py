@@ -2,7 +2,7 @@
 
 import time
 
-from edgeserve.chat.worker import watchdog
+from edgeserve.scheduler import watchdog
 
 
 def main(pipe):

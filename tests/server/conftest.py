@@ -1,19 +1,19 @@
 import pytest
 
-from edgeserve.chat import Engine, Planner
-from edgeserve.decode import Decoder
-from tests.scripted import ScriptedContext, babbling
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
+from tests.scripted import ScriptedContext, babbling, engine_for
 from tests.toys import write_toy
 
 
 @pytest.fixture
-def model(vocabulary):
-    return ScriptedContext(vocabulary, babbling(vocabulary))
+def model(tokenizer):
+    return ScriptedContext(tokenizer, babbling(tokenizer))
 
 
 @pytest.fixture
 def engine(model):
-    return Engine(Planner(model.vocabulary, model.capacity), Decoder(model))
+    return LocalChat(Planner(model.tokenizer, model.n_ctx), engine_for(model))
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from edgeserve.cli import app
 
 
 def test_the_cache_is_shown_and_cleared_and_nothing_else_is_touched(tmp_path, monkeypatch):
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("edgeserve.engine.prompt_cache.user_cache_path", lambda name: tmp_path)
     folder, runner = tmp_path / "prompts", CliRunner()
     assert "0 cached prompts" in runner.invoke(app, ["cache", "--clear"]).stdout
     folder.mkdir()

@@ -4,7 +4,7 @@ import pytest
 from starlette.responses import JSONResponse
 from starlette.testclient import TestClient
 
-from edgeserve.api.guard import Access, guarded
+from edgeserve.server.auth import Access, guarded
 
 ROUTE = "/v1/chat/completions"
 PAGE = "http://localhost:3000"

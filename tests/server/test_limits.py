@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from edgeserve.api.body import Lenient, parse_body
 from edgeserve.errors import RequestError
+from edgeserve.server.protocols.body import Lenient, parse_body
 from tests.servers import serving
 
 

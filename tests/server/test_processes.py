@@ -35,7 +35,7 @@ def eventually(condition):
 
 
 def model_process(server):
-    return child_of(server, "edgeserve.cli.model_process")
+    return child_of(server, "edgeserve.loader")
 
 
 def child_of(server, module):
@@ -98,10 +98,10 @@ def test_a_grammar_that_kills_the_model_costs_its_own_request(toy, tmp_path):
     """No grammar that passes our checks is known to, so this model's process aborts at a certain one."""
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
-        "if 'edgeserve.cli.model_process' in sys.orig_argv:\n"
-        "    from edgeserve.runtime import Vocabulary\n"
-        "    real = Vocabulary.matcher\n"
-        "    Vocabulary.matcher = lambda self, gbnf: os.abort() if 'poison' in gbnf else real(self, gbnf)\n"
+        "if 'edgeserve.loader' in sys.orig_argv:\n"
+        "    from edgeserve.runtime import LlamaTokenizer as T\n"
+        "    real = T.matcher\n"
+        "    T.matcher = lambda self, gbnf: os.abort() if 'poison' in gbnf else real(self, gbnf)\n"
     )
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     with serve_command(toy, "--speculate", "off", env=env) as (_, client, _):

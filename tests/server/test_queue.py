@@ -8,12 +8,14 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from edgeserve.api import server
-from edgeserve.chat import Defaults, Planner
-from edgeserve.chat.worker import supervisor, worker
+from edgeserve.chat.planner import Planner
 from edgeserve.dialects import DIALECTS
 from edgeserve.errors import BusyError, ModelError, RequestError
-from edgeserve.events import Finish
+from edgeserve.scheduler import process
+from edgeserve.scheduler import queue as worker
+from edgeserve.scheduler.queue import Defaults
+from edgeserve.server import listener as server
+from edgeserve.types import Finish
 from tests.request_cases import chat
 from tests.servers import ThreadChild, serving, worker_for
 from tests.turns import conversation
@@ -53,8 +55,8 @@ async def finish_of(reply):
 
 
 def test_requests_are_served_in_order_and_those_that_left_are_not(engine, model):
-    gate, served, run = Gate(model), [], engine.run
-    engine.run = lambda job, cancelled: served.append(job.task.limit) or run(job, cancelled)
+    gate, served, run = Gate(model), [], engine.engine.start
+    engine.engine.start = lambda job, cancelled: served.append(job.max_tokens) or run(job, cancelled)
 
     async def ask(queue):
         replies = [await queue.submit(conversation(max_tokens=limit)) for limit in range(1, 9)]
@@ -88,10 +90,10 @@ def test_a_full_queue_refuses_until_a_client_leaves(engine, model, monkeypatch):
 
 
 def test_a_client_that_leaves_during_its_prompt_finds_it_kept(engine, model):
-    gate, run = Gate(model, nth=3), engine.run
+    gate, run = Gate(model, nth=3), engine.engine.start
     asked = conversation(messages=[{"role": "user", "content": "x" * 1000}], max_tokens=1)
     watched = []
-    engine.run = lambda job, cancelled: watched.append(cancelled) or run(job, cancelled)
+    engine.engine.start = lambda job, cancelled: watched.append(cancelled) or run(job, cancelled)
 
     async def ask(queue):
         reply = await queue.submit(asked)
@@ -114,7 +116,7 @@ def test_a_model_that_ignores_a_cancellation_is_killed(engine, model, monkeypatc
     async def ask(queue):
         reply = await queue.submit(conversation())
         assert gate.reached.wait(60)
-        monkeypatch.setattr(supervisor, "_HUNG_SECONDS", 0.01)
+        monkeypatch.setattr(process, "_HUNG_SECONDS", 0.01)
         reply.close()
         assert gate.opened.wait(60)
 
@@ -124,8 +126,9 @@ def test_a_model_that_ignores_a_cancellation_is_killed(engine, model, monkeypatc
 
 def test_a_model_that_is_stuck_between_requests_is_killed(engine, monkeypatch):
     stuck, killed = threading.Event(), threading.Event()
-    engine.read_ahead = lambda cancelled: (stuck.set(), killed.wait(60))
-    monkeypatch.setattr(supervisor, "_HUNG_SECONDS", 0.01)
+    engine.engine.persist = lambda *_, **__: (stuck.set(), killed.wait(60))
+    monkeypatch.setattr(process, "_IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(process, "_HUNG_SECONDS", 0.01)
     monkeypatch.setattr(ThreadChild, "kill", lambda child: killed.set())
 
     async def ask(queue):
@@ -168,7 +171,7 @@ def test_a_failed_pass_gets_the_next_request_a_new_child(engine, model, monkeypa
 
 def test_a_client_that_stops_reading_is_dropped(engine, model, monkeypatch):
     monkeypatch.setattr(server, "STALL_SECONDS", 0.01)
-    model.logits_after = lambda tokens: np.arange(model.vocabulary.size) == ord("a")
+    model.logits_after = lambda tokens: np.arange(model.tokenizer.size) == ord("a")
     request = {**HELLO, "max_tokens": 4000, "temperature": 0, "logprobs": True, "top_logprobs": 20}
     body = json.dumps({**request, "stream": True}).encode()
     head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
@@ -184,19 +187,24 @@ def test_a_request_is_one_line_of_the_log_and_its_prompt_is_not(engine, caplog):
     with serving(engine) as client:
         chat(client, HELLO, True)
     (line,) = caplog.messages
-    assert line.startswith("length: ") and "(0 cached)" in line and "wrote 12" in line and "Hello" not in line
+    assert (
+        line.startswith("length: ")
+        and "(0 cached)" in line
+        and "decoded 12 tokens" in line
+        and "Hello" not in line
+    )
 
 
-def test_the_servers_defaults_sit_between_the_familys_and_the_requests(vocabulary):
-    planner = Planner(vocabulary, 4096, dialect=DIALECTS["qwen3"])
+def test_the_servers_defaults_sit_between_the_familys_and_the_requests(tokenizer):
+    planner = Planner(tokenizer, 4096, dialect=DIALECTS["qwen3"])
     defaults = Defaults({"temperature": 0.1, "top_k": 7}, reasoning_budget=50)
-    family = planner.prepare(conversation()).task.sampling
+    family = planner.prepare(conversation()).turn.sampling
     job = defaults.prepare(planner, conversation(top_k=3))
-    sampling = job.task.sampling
+    sampling = job.turn.sampling
     assert (sampling.top_p, sampling.temperature, sampling.top_k) == (family.top_p, 0.1, 3)
-    assert job.reasoning_budget == 50
-    assert defaults.prepare(planner, conversation(reasoning_budget_tokens=0)).reasoning_budget == 0
-    assert defaults.prepare(planner, conversation(reasoning_effort="low")).reasoning_budget == 1024
+    assert job.turn.reasoning_budget == 50
+    assert defaults.prepare(planner, conversation(reasoning_budget_tokens=0)).turn.reasoning_budget == 0
+    assert defaults.prepare(planner, conversation(reasoning_effort="low")).turn.reasoning_budget == 1024
 
 
 def test_choices_differ_under_the_servers_own_seed(engine):

@@ -10,17 +10,15 @@ import psutil
 import pytest
 from starlette.testclient import TestClient
 
-from edgeserve.api import create_app
-from edgeserve.chat import Worker
-from edgeserve.chat.worker import supervisor, watchdog
-from edgeserve.chat.worker.watchdog import WatchedChild
-from edgeserve.cli.load_flags import LoadFlags, Switch
-from edgeserve.cli.loading import planner_for
-from edgeserve.cli.model_process import start, supervise
+from edgeserve.config import Config, Switch
 from edgeserve.dialects import Template, template
 from edgeserve.errors import ModelError, RequestError
-from edgeserve.events import Finish
-from edgeserve.runtime import IsolatedVocabulary, Vocabulary
+from edgeserve.loader import start
+from edgeserve.runtime import IsolatedTokenizer, LlamaTokenizer
+from edgeserve.scheduler import process, watchdog
+from edgeserve.scheduler.watchdog import WatchedChild
+from edgeserve.server.app import create_app
+from edgeserve.types import Finish
 from tests.fit.workers import Worker as RpcWorker
 from tests.server.test_processes import child_of, eventually
 from tests.servers import ThreadChild
@@ -43,7 +41,7 @@ def test_a_stopped_template_process_is_replaced_within_the_request(monkeypatch):
 def test_a_text_that_crashes_the_tokenizer_fails_alone(tmp_path):
     path = write_vocabulary(tmp_path / "v.gguf")
     others = THIS.children()
-    isolated, expected = IsolatedVocabulary(path), Vocabulary.load(path).encode("the tool<|im_end|>")
+    isolated, expected = IsolatedTokenizer(path), LlamaTokenizer.load(path).encode("the tool<|im_end|>")
 
     class Fatal(str):
         def __reduce__(self):
@@ -66,7 +64,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(watchdog, "TICK_SECONDS", 0.05)
     monkeypatch.setattr(watchdog, "_UNHEALTHY_TICKS", 40)
     monkeypatch.setattr(watchdog, "_SILENT_WORKER_TICKS", 60)
-    monkeypatch.setattr(supervisor, "_FIRST_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(process, "_FIRST_RETRY_SECONDS", 0.1)
 
 
 def test_a_process_that_computes_is_left_alone_and_one_that_does_nothing_is_not(quick, monkeypatch):
@@ -87,10 +85,10 @@ def test_a_process_that_computes_is_left_alone_and_one_that_does_nothing_is_not(
 @contextmanager
 def running(toy, **flags):
     """Yields a function that makes a request, and one that gives the status of /health."""
-    flags = LoadFlags(ctx=256, threads=1, speculate=Switch.OFF, cache_disk=0, **flags)
-    keeper, ready = supervise(start(str(toy), flags), str(toy), flags, toy)
-    worker = Worker(planner_for(str(toy), Vocabulary.load(toy), ready.capacity, flags), keeper)
-    client = TestClient(create_app(worker, "toy", ready.capacity, None, keeper.is_healthy))
+    flags = Config(ctx=256, threads=1, speculate=Switch.OFF, cache_disk=0, **flags)
+    model = start(str(toy), flags)
+    worker, keeper, ready = model.queue, model.process, model.info
+    client = TestClient(create_app(worker, "toy", ready.n_ctx, None, keeper.is_healthy))
 
     async def ask():
         reply = await worker.submit(conversation(max_tokens=2))
@@ -115,16 +113,16 @@ def test_a_stopped_model_or_worker_fails_the_health_check_until_it_is_replaced(t
         rpc.process.send_signal(signal.SIGCONT)
         eventually(lambda: health() == 200)
 
-        child_of(THIS, "edgeserve.cli.model_process").suspend()
+        child_of(THIS, "edgeserve.loader").suspend()
         eventually(lambda: health() == 503)
         assert (ask(), health()) == (2, 200)
     rpc.stop()
 
 
 def test_a_load_that_fails_is_tried_again_without_a_request(engine, monkeypatch):
-    monkeypatch.setattr(supervisor, "_FIRST_RETRY_SECONDS", 1e-6)
+    monkeypatch.setattr(process, "_FIRST_RETRY_SECONDS", 1e-6)
     start = Mock(side_effect=[ModelError("No room."), ThreadChild(engine)])
-    keeper = supervisor.Supervisor(Mock(is_alive=False, is_responsive=False), start)
+    keeper = process.EngineProcess(Mock(is_alive=False, is_responsive=False), start)
     eventually(lambda: keeper.revive() or start.called)
     assert not keeper.is_healthy()
     eventually(lambda: keeper.revive() or keeper.is_healthy())

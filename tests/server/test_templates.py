@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from edgeserve.cli.load_flags import LoadFlags
-from edgeserve.cli.loading import obtain
+from edgeserve.config import Config
 from edgeserve.dialects import Template, template
 from edgeserve.errors import EdgeserveError, RequestError
+from edgeserve.loader import obtain
 
 ONLY_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only time bounds memory")
 
@@ -54,7 +54,7 @@ def test_a_fault_is_a_short_complaint(source):
 def test_a_template_file_that_is_not_utf_8_is_refused(tmp_path, encoding):
     (path := tmp_path / "chat.jinja").write_text("{{ messages }}" + "é" * (encoding == "latin-1"), encoding)
     with pytest.raises(EdgeserveError, match="a Jinja file in UTF-8"):
-        obtain("absent.gguf", LoadFlags(chat_template=path))
+        obtain("absent.gguf", Config(chat_template=path))
 
 
 def test_a_long_prompt_is_no_runaway():

@@ -4,10 +4,10 @@ import json
 from dataclasses import fields
 from pathlib import Path
 
-from edgeserve.conversation import Call, Conversation, Message, Strictness, Thinking, Tool
-from edgeserve.decode import Sampling
-from edgeserve.testing.answers import Answer
-from edgeserve.testing.recording import Exchange, Recording, Refusal, as_recorded
+from edgeserve.engine.sampler import SamplingParams
+from edgeserve.testing.answers import WholeAnswer
+from edgeserve.testing.recording import KEYS, Exchange, Recording, Refusal, as_recorded
+from edgeserve.types import Call, Conversation, Message, Strictness, Thinking, Tool
 
 EVERY_FIELD = Path(__file__).with_name("version_1_every_field.json")
 EXCHANGE = json.loads(EVERY_FIELD.read_bytes())["exchanges"][0]
@@ -21,11 +21,11 @@ CONVERSATION = Conversation(
     only_tool="f",
     parallel_calls=False,
     strictness=Strictness.FUNCTION,
-    answer_schema={},
-    answer_grammar='root ::= "a"',
+    output_schema={},
+    output_grammar='root ::= "a"',
     thinking=Thinking(True, "low", 9),
     template_arguments={"a": 1},
-    sampling={name: getattr(Sampling(), name) for name in EXCHANGE["request"]["sampling"]},
+    sampling={name: getattr(SamplingParams(), name) for name in EXCHANGE["request"]["sampling"]},
     stop=("end",),
     max_tokens=9,
     top_logprobs=1,
@@ -40,7 +40,7 @@ RECORDING = Recording(
     "example",
     512,
     [
-        Exchange(as_recorded(CONVERSATION), Answer(MESSAGE, "stop", 3, 2, "end")),
+        Exchange(as_recorded(CONVERSATION), WholeAnswer(MESSAGE, "stop", 3, 2, "end")),
         *(Exchange({}, refusal) for refusal in REFUSALS),
     ],
 )
@@ -60,7 +60,9 @@ def test_the_sample_has_every_field():
         Call: request["messages"][0]["calls"][0],
         Tool: request["tools"][0],
         Thinking: request["thinking"],
-        Answer: EXCHANGE["answer"],
+        WholeAnswer: EXCHANGE["answer"],
     }
     for kind, sample in samples.items():
-        assert sample.keys() | NEWER.get(kind, set()) == {field.name for field in fields(kind)}
+        assert sample.keys() | NEWER.get(kind, set()) == {
+            KEYS.get(field.name, field.name) for field in fields(kind)
+        }

@@ -6,8 +6,7 @@ import openai
 import pytest
 
 from edgeserve.grammar import SchemaError, compile_arguments, compile_schema
-from edgeserve.testing.values import draw
-from edgeserve.testing.walk import Walker
+from edgeserve.testing.fuzz import Walker, draw
 from tests.grammar.corpora import tool_schemas
 from tests.grammar.engine import Language
 from tests.grammar.random_schemas import random_schema
@@ -112,9 +111,9 @@ def test_a_schema_that_branches_into_itself_still_ends():
 
 
 @pytest.mark.parametrize("case", tool_schemas(), ids=lambda case: case.name)
-def test_llama_cpp_takes_what_is_drawn_for_hard_tools(vocabulary, case):
+def test_llama_cpp_takes_what_is_drawn_for_hard_tools(tokenizer, case):
     compiled, rng = compile_arguments(case.schema), Random(0)
-    language, walker = Language(vocabulary, compiled.gbnf), Walker(compiled.root)
+    language, walker = Language(tokenizer, compiled.gbnf), Walker(compiled.root)
     for _ in range(3):
         assert language.takes(walker.text(rng))
         assert language.takes(draw(compiled, case.schema, rng))

@@ -95,12 +95,12 @@ def test_a_real_model_makes_a_call_that_can_be_cut(edgeserve):
 
 
 def test_a_real_model_has_a_fixed_seed_and_no_disk_cache_or_drafts_unless_told(monkeypatch):
-    flags, sampling = _parse([])
+    flags = sampling = _parse([])
     assert (sampling.seed, flags.cache_disk, flags.speculate) == (0, 0, "off")
-    assert _parse(["--speculate", "on"])[0].speculate == _parse(["--draft", "small"])[0].speculate == "on"
+    assert _parse(["--speculate", "on"]).speculate == _parse(["--draft", "small"]).speculate == "on"
     monkeypatch.setenv("EDGESERVE_SEED", "7")
     monkeypatch.setenv("EDGESERVE_CACHE_DISK", "100")
-    flags, sampling = _parse([])
+    flags = sampling = _parse([])
     assert (sampling.seed, flags.cache_disk) == (7, 0)
 
 

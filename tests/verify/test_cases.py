@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 from jsonschema import Draft202012Validator, FormatChecker
 
-from edgeserve.api.chat_request import ChatRequest
 from edgeserve.errors import EdgeserveError
 from edgeserve.grammar import compile_arguments
+from edgeserve.server.protocols.chat_completions.request import ChatRequest
 from edgeserve.verify.case_files import read_cases
 from edgeserve.verify.result import Result
 from edgeserve.verify.suite import built_in_suite
@@ -174,7 +174,7 @@ def test_every_forbidden_case_is_forbidden_and_not_bent_when_written_as_asked():
         schemas = {tool.name: tool.parameters for tool in conversation.tools}
         if "answer" in asked:
             response = completion(text=json.dumps(asked["answer"]))
-            assert not Draft202012Validator(conversation.answer_schema).is_valid(asked["answer"]), case.name
+            assert not Draft202012Validator(conversation.output_schema).is_valid(asked["answer"]), case.name
         else:
             response = completion((asked["name"], asked.get("arguments", {})))
             if schema := schemas.get(asked["name"]):

@@ -22,9 +22,9 @@ def ask_canned(*replies):
         return result(RemoteModel(url, None, 5, {})(line())), len(requests)
 
 
-def test_in_process_whole_and_streamed_answers_agree(vocabulary):
+def test_in_process_whole_and_streamed_answers_agree(tokenizer):
     def engine():
-        return Actor(vocabulary, lambda _: turn("Looking.\n", OSLO, ROME), 4096).engine()
+        return Actor(tokenizer, lambda _: turn("Looking.\n", OSLO, ROME), 4096).engine()
 
     responses = [LocalModel(engine(), "scripted", {})(line())]
     with serving(engine()) as client:
@@ -36,8 +36,8 @@ def test_in_process_whole_and_streamed_answers_agree(vocabulary):
         assert each.figure("usage", "completion_tokens") == responses[0]["usage"]["completion_tokens"]
 
 
-def test_a_request_that_the_model_refuses_fails_alone(vocabulary):
-    model = LocalModel(Actor(vocabulary, lambda _: turn("Hi"), 4096).engine(), "scripted", {"top_p": 7})
+def test_a_request_that_the_model_refuses_fails_alone(tokenizer):
+    model = LocalModel(Actor(tokenizer, lambda _: turn("Hi"), 4096).engine(), "scripted", {"top_p": 7})
     assert model(line())["error"].startswith("400: Invalid top_p")
 
 

@@ -3,9 +3,8 @@ import random
 import pytest
 
 from edgeserve.errors import EdgeserveError
-from edgeserve.verify.estimates import change, f1, middle, share
-from edgeserve.verify.reports.wording import percent
-from edgeserve.verify.scores import score
+from edgeserve.verify.reports.report import percent
+from edgeserve.verify.scores import change, f1, middle, score, share
 from edgeserve.verify.thresholds import parse_thresholds
 from edgeserve.verify.verdict import judge
 from tests.verify.samples import OSLO, ROME, completion, result

@@ -7,7 +7,7 @@ from itertools import product
 from typing import TypeAlias
 
 from edgeserve.grammar.emit.strings import LONGEST
-from edgeserve.grammar.machine import Machine, explore, to_node
+from edgeserve.grammar.machine import StateMachine, explore, to_node
 from edgeserve.grammar.schema.shapes import ArrayShape
 from edgeserve.grammar.schema.terms import Term
 from edgeserve.grammar.text import SPACE
@@ -54,7 +54,7 @@ def _counted_items(shape: ArrayShape, value: Callable[[Term], Node | None]) -> N
     return to_node(item_machine(shape, lambda wanted: value(wanted) is not None), spell, "items")
 
 
-def item_machine(shape: ArrayShape, is_possible: Callable[[Term], bool]) -> Machine[Term | None]:
+def item_machine(shape: ArrayShape, is_possible: Callable[[Term], bool]) -> StateMachine[Term | None]:
     """Counts items, and the hits of each `contains`. An edge is an item, or None for a comma."""
     enough = max(1, shape.least, len(shape.prefix), shape.most or 0, *(rule.start for rule in shape.contains))
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from edgeserve.grammar import budget
 from edgeserve.grammar.emit.arrays import item_machine
-from edgeserve.grammar.emit.key_order import FULL, Memory
+from edgeserve.grammar.emit.key_order import FULL, KeyMemory
 from edgeserve.grammar.emit.number_shapes import settle_number
 from edgeserve.grammar.emit.strings import LONGEST, needs_counting, settle_string, without_a_length
 from edgeserve.grammar.machine import TooComplexError
@@ -22,9 +22,9 @@ from edgeserve.grammar.schema.shapes import (
     NullShape,
     NumberShape,
     ObjectShape,
-    Shape,
     Shapes,
     StringShape,
+    ValueShape,
     unplaced,
 )
 from edgeserve.grammar.schema.terms import Term
@@ -48,7 +48,7 @@ class Inventory:
         self._spent_on_lengths = 0
 
     def shapes(self, wanted: Term) -> Shapes:
-        """The shapes of `wanted` that hold some value, less whatever a grammar cannot hold of them."""
+        """The shapes of `wanted` that hold some value, less whatever a grammar cannot enforce of them."""
         if wanted not in self._written:
             self._written[wanted] = self._inhabited(self._settled_shapes(wanted))
         return self._written[wanted]
@@ -103,8 +103,8 @@ class Inventory:
             self._settled[wanted] = self._settle(self.normalizer.shapes(wanted), is_root=False)
         return self._settled[wanted]
 
-    def _settle(self, shapes: Iterable[Shape], is_root: bool) -> Shapes:
-        settled: list[Shape | None] = []
+    def _settle(self, shapes: Iterable[ValueShape], is_root: bool) -> Shapes:
+        settled: list[ValueShape | None] = []
         for shape in shapes:
             budget.spend(20)
             match shape:
@@ -154,7 +154,7 @@ class Inventory:
         keys, is_open = self.keys(shape), _takes_other_keys(shape, self.is_possible)
         if shape.most is not None and shape.most >= len(keys) and not is_open:
             shape = replace(shape, most=None)
-        memory = Memory.of(shape, keys, FULL)
+        memory = KeyMemory.of(shape, keys, FULL)
         if shape.most is not None and memory.size > _MOST_COUNTING_STATES:
             return self._countable(replace(shape, most=None).with_gaps(unplaced("maxProperties", _TOO_MANY)))
         if memory.least > 1 and memory.size > _MOST_COUNTING_STATES:
@@ -164,7 +164,7 @@ class Inventory:
         return shape
 
 
-def _holds_a_value(shape: Shape, is_possible: Callable[[Term], bool]) -> bool:
+def _holds_a_value(shape: ValueShape, is_possible: Callable[[Term], bool]) -> bool:
     if isinstance(shape, ArrayShape):
         if shape.contains:
             return bool(item_machine(shape, is_possible))
@@ -204,7 +204,7 @@ def _can_count_items(shape: ArrayShape) -> bool:
         return False
 
 
-def _size(shape: Shape) -> float:
+def _size(shape: ValueShape) -> float:
     """An upper bound on the number of values."""
     match shape:
         case NullShape():

@@ -26,7 +26,7 @@ FRUGAL = Freedom(all_keys=2, required_keys=4)
 
 
 @dataclass(frozen=True)
-class Memory:
+class KeyMemory:
     bits: dict[str, int]
     needed: int
     #: The sets of keys that may have been written at some point, or None for any.
@@ -35,7 +35,7 @@ class Memory:
     most: int | None
 
     @classmethod
-    def of(cls, shape: ObjectShape, keys: list[str], freedom: Freedom) -> Memory:
+    def of(cls, shape: ObjectShape, keys: list[str], freedom: Freedom) -> KeyMemory:
         """`keys` are the declared keys that can be written, in order."""
         required = set(shape.required)
         least = shape.least if shape.least > len(required) else 0

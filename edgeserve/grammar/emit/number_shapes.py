@@ -50,7 +50,7 @@ _POINT_ZERO = optional(concat(".0", _ZEROS))
 
 
 def settle_number(shape: NumberShape) -> NumberShape | None:
-    """The shape without what its grammar cannot hold, or None if no number can be written for it."""
+    """The shape without what its grammar cannot enforce, or None if no number can be written for it."""
     try:
         return shape if _options(shape) else None
     except TooComplexError as error:

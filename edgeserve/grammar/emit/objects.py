@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from edgeserve.grammar import budget
 from edgeserve.grammar.emit.inventory import Inventory
-from edgeserve.grammar.emit.key_order import FRUGAL, FULL, Freedom, Memory, Progress
-from edgeserve.grammar.machine import Machine, TooComplexError, explore, to_node
+from edgeserve.grammar.emit.key_order import FRUGAL, FULL, Freedom, KeyMemory, Progress
+from edgeserve.grammar.machine import StateMachine, TooComplexError, explore, to_node
 from edgeserve.grammar.regular.automata import Dfa
 from edgeserve.grammar.schema import objects
 from edgeserve.grammar.schema.shapes import ArrayShape, ObjectShape
@@ -73,8 +73,8 @@ class Members:
         options = [node for shape in shapes if (node := self._together([shape], freedoms[0], name))]
         return choice(*options) if options else None
 
-    def _memory(self, shape: ObjectShape, freedom: Freedom) -> Memory:
-        return Memory.of(shape, self._inventory.keys(shape), freedom)
+    def _memory(self, shape: ObjectShape, freedom: Freedom) -> KeyMemory:
+        return KeyMemory.of(shape, self._inventory.keys(shape), freedom)
 
     def _share_a_container(self, shapes: Sequence[ObjectShape]) -> bool:
         """Whether two of them may have the same array or object under one key."""
@@ -95,7 +95,7 @@ class Members:
         self._spent += sum(map(len, machine.edges))
         return to_node(machine, lambda node: node, name) if machine else None
 
-    def _by_effect(self, shapes: Sequence[ObjectShape], memories: list[Memory]) -> dict[_Effect, Node]:
+    def _by_effect(self, shapes: Sequence[ObjectShape], memories: list[KeyMemory]) -> dict[_Effect, Node]:
         """Every member that can be written. Those with the same effect share a rule."""
         declared = frozenset(key for shape in shapes for key in shape.declared)
         effects: dict[_Member, _Effect] = {}
@@ -130,7 +130,9 @@ class Members:
         name = f"{next(iter(named))}-member" if len(members) == len(named) == 1 else "member"
         return Rule(name, choice(*options)) if options else None
 
-    def _machine(self, memories: list[Memory], members: dict[_Effect, Node], limit: int) -> Machine[Node]:
+    def _machine(
+        self, memories: list[KeyMemory], members: dict[_Effect, Node], limit: int
+    ) -> StateMachine[Node]:
         def moves(state: _State) -> Iterator[tuple[Node, _State]]:
             alive, awaits_member = state
             if awaits_member is False:

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from edgeserve.grammar.emit.strings import can_be_raw, raw_string, unquoted
 from edgeserve.grammar.emit.values import Values
-from edgeserve.grammar.machine import Machine
+from edgeserve.grammar.machine import StateMachine
 from edgeserve.grammar.regular.automata import Dfa, except_words, intersection
 from edgeserve.grammar.regular.charset import NUL, chars
-from edgeserve.grammar.schema.shapes import ObjectShape, Shape, Shapes, StringShape
+from edgeserve.grammar.schema.shapes import ObjectShape, Shapes, StringShape, ValueShape
 from edgeserve.grammar.schema.terms import Term
 from edgeserve.grammar.text import one_of, texts_before
 from edgeserve.grammar.tree import Node, Rule, choice, concat
@@ -67,14 +67,14 @@ class TagSyntax:
         shapes = self.shapes(wanted)
         self._values.report(shapes, wanted)
         if shapes and shapes not in self._rules:
-            by_type: dict[str, list[Shape]] = {}
+            by_type: dict[str, list[ValueShape]] = {}
             for shape in shapes:
                 by_type.setdefault(shape.json_type, []).append(shape)
             nodes = {name: self._of_one_type(group, wanted) for name, group in by_type.items()}
             self._rules[shapes] = Rule("argument", self._tags.after_key(nodes))
         return self._rules.get(shapes)
 
-    def _of_one_type(self, shapes: list[Shape], source: Term) -> Node:
+    def _of_one_type(self, shapes: list[ValueShape], source: Term) -> Node:
         strings = [raw_string(shape) for shape in shapes if isinstance(shape, StringShape)]
         return choice(*strings) if strings else self._values.of_shapes(shapes, source)
 
@@ -97,4 +97,4 @@ class TagSyntax:
 
 @lru_cache(maxsize=16)
 def _avoiding(banned: str) -> Dfa:
-    return Machine((((~NUL & ~chars(banned), 0),),), frozenset({0}))
+    return StateMachine((((~NUL & ~chars(banned), 0),),), frozenset({0}))

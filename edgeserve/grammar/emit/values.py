@@ -21,9 +21,9 @@ from edgeserve.grammar.schema.shapes import (
     BooleanShape,
     NumberShape,
     ObjectShape,
-    Shape,
     Shapes,
     StringShape,
+    ValueShape,
 )
 from edgeserve.grammar.schema.subschema import Subschema, walk
 from edgeserve.grammar.schema.terms import Term, affirmed, denials
@@ -68,7 +68,7 @@ class Values:
             self._by_term[wanted] = self.of_shapes(shapes, wanted) if shapes else None
         return self._by_term[wanted]
 
-    def of_shapes(self, shapes: Sequence[Shape], source: Term) -> Rule:
+    def of_shapes(self, shapes: Sequence[ValueShape], source: Term) -> Rule:
         self.report(shapes, source)
         key = tuple(shapes)
         if key not in self._by_shapes:
@@ -80,13 +80,13 @@ class Values:
                 self._unfilled.append((self._by_shapes[key], key))
         return self._by_shapes[key]
 
-    def report(self, shapes: Iterable[Shape], source: Term) -> None:
+    def report(self, shapes: Iterable[ValueShape], source: Term) -> None:
         for gap in sorted({gap for shape in shapes for gap in shape.gaps}):
             for placed in [gap] if gap.pointer else _place(gap, source):
                 self._unenforced.setdefault(placed.pointer, placed)
 
     def finish(self) -> tuple[Unenforced, ...]:
-        """Fills in every rule, and gives the keywords that they do not hold."""
+        """Fills in every rule, and gives the keywords that they do not enforce."""
         while self._unfilled:
             rule, shapes = self._unfilled.popleft()
             objects = [shape for shape in shapes if isinstance(shape, ObjectShape)]
@@ -100,7 +100,7 @@ class Values:
             rule.body = choice(*options)
         return tuple(sorted(self._unenforced.values()))
 
-    def _single(self, shape: Shape) -> Node:
+    def _single(self, shape: ValueShape) -> Node:
         match shape:
             case _ if shape == TOP[shape.json_type]:
                 return _ANY[shape.json_type]

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from edgeserve.grammar import budget
-from edgeserve.grammar.machine import Machine, State, TooComplexError, explore
+from edgeserve.grammar.machine import State, StateMachine, TooComplexError, explore
 from edgeserve.grammar.regular.charset import ALL, MOST_BITS, CharSet, chars, has, weight
 
-Dfa: TypeAlias = Machine[CharSet]
+Dfa: TypeAlias = StateMachine[CharSet]
 
 MOST_STATES = 5_000
 _DEAD = -1
 
-ANY_TEXT: Dfa = Machine((((ALL, 0),),), frozenset({0}))
-NO_TEXT: Dfa = Machine((), frozenset())
+ANY_TEXT: Dfa = StateMachine((((ALL, 0),),), frozenset({0}))
+NO_TEXT: Dfa = StateMachine((), frozenset())
 
 
 def matches(dfa: Dfa, text: str) -> bool:

@@ -89,7 +89,7 @@ _DEEPEST_GROUP = 50
 
 
 def parse(source: str, *, dialect: Dialect = "common") -> Regex:
-    return _Parser(source, dialect).parse()
+    return _PatternParser(source, dialect).parse()
 
 
 def _atomic(tree: Regex) -> Regex:
@@ -110,7 +110,7 @@ def _is_plain(tree: Either) -> bool:
     return all(isinstance(item, int) for run in runs for item in run)
 
 
-class _Parser:
+class _PatternParser:
     def __init__(self, source: str, dialect: Dialect) -> None:
         self._source = source
         self._dialect = dialect

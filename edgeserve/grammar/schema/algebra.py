@@ -9,8 +9,8 @@ from edgeserve.grammar import budget
 from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.reports import Unenforced
 from edgeserve.grammar.schema.constants import Constants
-from edgeserve.grammar.schema.hollow import CircularError, Prover
-from edgeserve.grammar.schema.shapes import EVERYTHING, ObjectShape, Shape, Shapes, union
+from edgeserve.grammar.schema.emptiness import CircularError, Prover
+from edgeserve.grammar.schema.shapes import EVERYTHING, ObjectShape, Shapes, ValueShape, union
 from edgeserve.grammar.schema.subschema import Subschema, walk
 from edgeserve.grammar.schema.terms import Denial, Term, term
 
@@ -43,7 +43,7 @@ class Algebra:
         except CircularError:
             raise TooComplexError("it refers to the schema that holds it") from None
 
-    def meet(self, first: Sequence[Shape], second: Sequence[Shape], prune: bool = False) -> Shapes:
+    def meet(self, first: Sequence[ValueShape], second: Sequence[ValueShape], prune: bool = False) -> Shapes:
         """The values in both. Where alternatives multiply, those that are provably empty are pruned."""
         if first is EVERYTHING:
             return tuple(second)
@@ -58,15 +58,15 @@ class Algebra:
             limit(len(found), max(len(first), len(second)))
         return tuple(dict.fromkeys(found) if len(found) > 1 else found)
 
-    def without(self, shapes: Iterable[Shape], rivals: Sequence[Subschema], blame: Unenforced) -> Shapes:
+    def without(self, shapes: Iterable[ValueShape], rivals: Sequence[Subschema], blame: Unenforced) -> Shapes:
         """Those of `shapes` that fail every one of `rivals`."""
         return self.each_without(((shape, rivals) for shape in shapes), blame)
 
     def each_without(
-        self, contests: Iterable[tuple[Shape, Sequence[Subschema]]], blame: Unenforced
+        self, contests: Iterable[tuple[ValueShape, Sequence[Subschema]]], blame: Unenforced
     ) -> Shapes:
         """The same with rivals for each shape. One that would fall into too many pieces stays whole."""
-        kept: list[Shape] = []
+        kept: list[ValueShape] = []
         spare = MOST_SHAPES
         for shape, rivals in contests:
             try:
@@ -86,7 +86,7 @@ class Algebra:
             if self._recursive[source]:
                 raise TooComplexError("its alternatives would multiply with every level of recursion")
 
-    def _pieces(self, shape: Shape, rivals: Sequence[Subschema], blame: Unenforced, most: int) -> Shapes:
+    def _pieces(self, shape: ValueShape, rivals: Sequence[Subschema], blame: Unenforced, most: int) -> Shapes:
         pieces: Shapes = (shape,)
         for rival in rivals:
             if self._overlaps(shape, rival):
@@ -96,7 +96,7 @@ class Algebra:
                     raise TooComplexError
         return pieces
 
-    def _subtract(self, shape: Shape, rival: Subschema, blame: Unenforced) -> Shapes:
+    def _subtract(self, shape: ValueShape, rival: Subschema, blame: Unenforced) -> Shapes:
         if not self._overlaps(shape, rival):
             return (shape,)
         ways = [way for way in self.failing(rival, blame) if way.json_type == shape.json_type]
@@ -105,12 +105,12 @@ class Algebra:
             raise TooComplexError
         return self.meet([shape], ways, prune=True)
 
-    def _overlaps(self, shape: Shape, rival: Subschema) -> bool:
+    def _overlaps(self, shape: ValueShape, rival: Subschema) -> bool:
         budget.spend(3 * len(self.passing(rival)))
         return not all(self._prover.are_apart(shape, other) for other in self.passing(rival))
 
 
-def _postponed(shape: Shape, rivals: Sequence[Subschema], blame: Unenforced) -> Shape:
+def _postponed(shape: ValueShape, rivals: Sequence[Subschema], blame: Unenforced) -> ValueShape:
     if isinstance(shape, ObjectShape):
         return replace(shape, rivals=(*shape.rivals, (tuple(rivals), blame)))
     return shape.with_gaps(blame)

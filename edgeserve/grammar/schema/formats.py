@@ -32,7 +32,7 @@ class Format:
 
 @cache
 def _automaton(pattern: str) -> Dfa:
-    with budget.limited_to(math.inf):  # there are few, and each is made once, so no job pays for them
+    with budget.limited_to(math.inf):  # there are few, and each is made once, so no compilation pays for them
         return exactly(parse(pattern))
 
 

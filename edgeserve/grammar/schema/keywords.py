@@ -23,8 +23,8 @@ from edgeserve.grammar.schema.shapes import (
     KeyRule,
     NumberShape,
     ObjectShape,
-    Shape,
     StringShape,
+    ValueShape,
     exact,
 )
 from edgeserve.grammar.schema.subschema import ANYTHING, Subschema
@@ -43,7 +43,7 @@ _SIZED = {"Length": StringShape, "Items": ArrayShape, "Properties": ObjectShape}
 _INTEGER = NumberShape(integer=True)
 
 
-def passing(schema: Subschema, keyword: str) -> Shape:
+def passing(schema: Subschema, keyword: str) -> ValueShape:
     """The values of the keyword's type that pass it. Raises TooComplexError if no shape says so."""
     value = schema[keyword]
     match keyword:
@@ -87,7 +87,7 @@ def passing(schema: Subschema, keyword: str) -> Shape:
     return ObjectShape(rules=tuple(rule for rule in rules if rule.value), evaluated=evaluated)
 
 
-def failing(schema: Subschema, keyword: str, blame: Unenforced) -> list[Shape]:
+def failing(schema: Subschema, keyword: str, blame: Unenforced) -> list[ValueShape]:
     """The values that fail the keyword. Raises TooComplexError if no shapes say so."""
     value = schema[keyword]
 
@@ -136,17 +136,17 @@ def failing(schema: Subschema, keyword: str, blame: Unenforced) -> list[Shape]:
     ]
 
 
-def of_types(names: list[str]) -> list[Shape]:
+def of_types(names: list[str]) -> list[ValueShape]:
     return [_INTEGER if name == "integer" else TOP[name] for name in names]
 
 
-def of_other_types(names: list[str]) -> list[Shape]:
+def of_other_types(names: list[str]) -> list[ValueShape]:
     fractional = NumberShape(not_multiple_of=frozenset({Fraction(1)}))
     others = [name for name in TOP if name not in names]
     return [fractional if name == "number" and "integer" in names else TOP[name] for name in others]
 
 
-def equal_to(values: list[Any]) -> list[Shape]:
+def equal_to(values: list[Any]) -> list[ValueShape]:
     """The scalars among `values`."""
     booleans, numbers, strings = _by_type(values)
     shapes = [BooleanShape(booleans), NumberShape(numbers), StringShape(strings)]
@@ -154,7 +154,7 @@ def equal_to(values: list[Any]) -> list[Shape]:
     return found + [TOP["null"]] * (None in values)
 
 
-def other_than(values: list[Any]) -> list[Shape]:
+def other_than(values: list[Any]) -> list[ValueShape]:
     """Every value but the scalars among `values`."""
     booleans, numbers, strings = _by_type(values)
     shapes = [TOP["object"], TOP["array"]] + [TOP["null"]] * (None not in values)

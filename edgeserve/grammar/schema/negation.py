@@ -14,7 +14,7 @@ from edgeserve.grammar.reports import Unenforced
 from edgeserve.grammar.schema import keywords, objects
 from edgeserve.grammar.schema.algebra import Algebra
 from edgeserve.grammar.schema.forms import DEPENDENCIES, REFERENCES
-from edgeserve.grammar.schema.shapes import EVERYTHING, TOP, ObjectShape, Shape, Shapes, union
+from edgeserve.grammar.schema.shapes import EVERYTHING, TOP, ObjectShape, Shapes, ValueShape, union
 from edgeserve.grammar.schema.subschema import Subschema
 from edgeserve.grammar.schema.unevaluated import UNEVALUATED, forgetting
 
@@ -23,7 +23,7 @@ def negate(
     algebra: Algebra, schema: Subschema, blame: Unenforced, admit: Callable[[Subschema, str], None]
 ) -> Shapes:
     """`admit` raises for a keyword that is left to validation."""
-    shapes: list[Shape] = []
+    shapes: list[ValueShape] = []
     for keyword in schema:
         try:
             admit(schema, keyword)
@@ -34,7 +34,7 @@ def negate(
     return union(forgetting(shapes))
 
 
-def _failing(algebra: Algebra, schema: Subschema, keyword: str, blame: Unenforced) -> Iterable[Shape]:
+def _failing(algebra: Algebra, schema: Subschema, keyword: str, blame: Unenforced) -> Iterable[ValueShape]:
     value = schema[keyword]
     without = partial(algebra.without, blame=blame)
     match keyword:

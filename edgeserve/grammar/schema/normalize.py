@@ -15,10 +15,10 @@ from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.reports import Unenforced
 from edgeserve.grammar.schema import keywords, objects
 from edgeserve.grammar.schema.algebra import Algebra, limit
+from edgeserve.grammar.schema.emptiness import CircularError
 from edgeserve.grammar.schema.forms import DEPENDENCIES, REFERENCES
-from edgeserve.grammar.schema.hollow import CircularError
 from edgeserve.grammar.schema.negation import negate
-from edgeserve.grammar.schema.shapes import EVERYTHING, ObjectShape, Shape, Shapes, union
+from edgeserve.grammar.schema.shapes import EVERYTHING, ObjectShape, Shapes, ValueShape, union
 from edgeserve.grammar.schema.subschema import NOTHING, Subschema, walk
 from edgeserve.grammar.schema.terms import NEVER, Term, affirmed, denials
 from edgeserve.grammar.schema.unevaluated import UNEVALUATED, forgetting, with_unevaluated
@@ -208,7 +208,7 @@ class Normalizer:
         return either
 
 
-def _or_another_type(shape: Shape) -> Shapes:
+def _or_another_type(shape: ValueShape) -> Shapes:
     return tuple(shape if top.json_type == shape.json_type else top for top in EVERYTHING)
 
 

@@ -10,7 +10,7 @@ from edgeserve.grammar.machine import TooComplexError
 from edgeserve.grammar.regular import automata
 from edgeserve.grammar.regular.automata import ANY_TEXT, NO_TEXT, Dfa, complement, intersection
 from edgeserve.grammar.reports import Unenforced
-from edgeserve.grammar.schema.shapes import KeyRule, ObjectShape, Shape, Shapes, StringShape
+from edgeserve.grammar.schema.shapes import KeyRule, ObjectShape, Shapes, StringShape, ValueShape
 from edgeserve.grammar.schema.terms import ALWAYS, NEVER, Term
 
 _MOST_REGIONS = 64
@@ -70,7 +70,7 @@ def without_invented_keys(shapes: Shapes) -> Shapes:
     return tuple(shape for shape in shapes if not _invents_keys(shape)) or shapes
 
 
-def _invents_keys(shape: Shape) -> bool:
+def _invents_keys(shape: ValueShape) -> bool:
     """Whether it lists its properties, yet requires a key that only some negated schema speaks of."""
     if not isinstance(shape, ObjectShape) or not shape.listed:
         return False

@@ -33,7 +33,7 @@ def exact(number: float) -> Fraction:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape:
+class ValueShape:
     json_type: ClassVar[str]
     #: The keywords for whose sake the shape may hold more values than the schema does.
     gaps: frozenset[Unenforced] = frozenset()
@@ -55,12 +55,12 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class NullShape(Shape):
+class NullShape(ValueShape):
     json_type = "null"
 
 
 @dataclass(frozen=True)
-class BooleanShape(Shape):
+class BooleanShape(ValueShape):
     json_type = "boolean"
     values: tuple[bool, ...] = (True, False)
 
@@ -70,7 +70,7 @@ class BooleanShape(Shape):
 
 
 @dataclass(frozen=True)
-class NumberShape(Shape):
+class NumberShape(ValueShape):
     """Both bounds are closed: an open one has been moved to the next number that Python can hold."""
 
     json_type = "number"
@@ -106,7 +106,7 @@ class NumberShape(Shape):
 
 
 @dataclass(frozen=True)
-class StringShape(Shape):
+class StringShape(ValueShape):
     json_type = "string"
     values: tuple[str, ...] | None = None
     language: Dfa = ANY_TEXT
@@ -143,7 +143,7 @@ class Contains(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ArrayShape(Shape):
+class ArrayShape(ValueShape):
     json_type = "array"
     prefix: tuple[Term, ...] = ()
     rest: Term = ALWAYS
@@ -183,7 +183,7 @@ class KeyRule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ObjectShape(Shape):
+class ObjectShape(ValueShape):
     json_type = "object"
     properties: tuple[tuple[str, Term], ...] = ()
     required: tuple[str, ...] = ()
@@ -232,13 +232,13 @@ class ObjectShape(Shape):
         )
 
 
-Shapes: TypeAlias = tuple[Shape, ...]
+Shapes: TypeAlias = tuple[ValueShape, ...]
 
 EVERYTHING: Shapes = (StringShape(), NumberShape(), ObjectShape(), ArrayShape(), BooleanShape(), NullShape())
 TOP = {shape.json_type: shape for shape in EVERYTHING}
 
 
-def union(shapes: Iterable[Shape]) -> Shapes:
+def union(shapes: Iterable[ValueShape]) -> Shapes:
     """Without repeats, and with the listed values of a scalar type gathered into one shape."""
     distinct = dict.fromkeys(shapes)
     lists: dict[Any, dict[object, None]] = {}
@@ -254,8 +254,8 @@ def union(shapes: Iterable[Shape]) -> Shapes:
     return (*(_listing(shape, tuple(values)) for shape, values in lists.items()), *dict.fromkeys(others))
 
 
-def _listing(shape: Any, values: tuple[object, ...]) -> Shape:
-    listing: Shape = replace(shape, values=values)
+def _listing(shape: Any, values: tuple[object, ...]) -> ValueShape:
+    listing: ValueShape = replace(shape, values=values)
     return listing
 
 

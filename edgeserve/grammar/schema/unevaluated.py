@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import reduce
 
 from edgeserve.grammar.regular.automata import ANY_TEXT, complement, intersection
-from edgeserve.grammar.schema.shapes import ArrayShape, KeyRule, ObjectShape, Shape
+from edgeserve.grammar.schema.shapes import ArrayShape, KeyRule, ObjectShape, ValueShape
 from edgeserve.grammar.schema.subschema import Subschema
 from edgeserve.grammar.schema.terms import ALWAYS, term
 
@@ -16,7 +16,7 @@ from edgeserve.grammar.schema.terms import ALWAYS, term
 UNEVALUATED = {"unevaluatedProperties": "object", "unevaluatedItems": "array"}
 
 
-def with_unevaluated(shape: Shape, schema: Subschema, keyword: str) -> Shape:
+def with_unevaluated(shape: ValueShape, schema: Subschema, keyword: str) -> ValueShape:
     rest = term(schema[keyword])
     if shape.json_type != UNEVALUATED[keyword]:
         return shape
@@ -35,12 +35,12 @@ def with_unevaluated(shape: Shape, schema: Subschema, keyword: str) -> Shape:
     return replace(shape, prefix=prefix, rest=shape.rest | rest, evaluated=math.inf)
 
 
-def forgetting(shapes: Iterable[Shape]) -> list[Shape]:
+def forgetting(shapes: Iterable[ValueShape]) -> list[ValueShape]:
     """The same values, with nothing counted as spoken of: what a negation or a constant leaves behind."""
     return [_forgetting(shape) for shape in shapes]
 
 
-def _forgetting(shape: Shape) -> Shape:
+def _forgetting(shape: ValueShape) -> ValueShape:
     if isinstance(shape, ObjectShape) and (shape.listed is not None or shape.evaluated or shape.demanded):
         return replace(shape, listed=None, demanded=frozenset(), evaluated=())
     if isinstance(shape, ArrayShape) and shape.evaluated:

@@ -56,10 +56,10 @@ Symbol: TypeAlias = Production | TokenSet | Characters
 
 
 def parse(text: str) -> list[Production]:
-    return _Parser(text).parse()
+    return _GbnfParser(text).parse()
 
 
-class _Parser:
+class _GbnfParser:
     def __init__(self, text: str) -> None:
         self._text = text
         self._position = 0

@@ -7,7 +7,7 @@ from edgeserve.verify.reports.junit import as_junit
 from edgeserve.verify.reports.page import as_page
 from edgeserve.verify.reports.report import Report
 from edgeserve.verify.reports.summary import as_summary
-from edgeserve.verify.reports.table import as_table
+from edgeserve.verify.reports.terminal import as_table
 
 __all__ = ["Report", "as_table", "write_reports"]
 

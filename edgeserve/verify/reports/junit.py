@@ -3,8 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from edgeserve.printable import printable
-from edgeserve.verify.reports.report import Report
-from edgeserve.verify.reports.wording import answer, corrections, expectation
+from edgeserve.verify.reports.report import Report, answer, corrections, expectation
 from edgeserve.verify.verdict import Outcome, Verdict
 
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 
 from edgeserve.json_values import at
-from edgeserve.verify.reports import wording
+from edgeserve.verify.reports import report as wording
 from edgeserve.verify.reports.report import Report
 from edgeserve.verify.result import Result
 from edgeserve.verify.scores import SHARES, SPEEDS

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime, timedelta
 
-from edgeserve.verify.case import Json
-from edgeserve.verify.estimates import Estimate
+from edgeserve.json_values import Json
 from edgeserve.verify.journal import FORMAT_VERSION
 from edgeserve.verify.reports.report import Report
 from edgeserve.verify.result import CORRECTIONS, Result
+from edgeserve.verify.scores import Interval
 
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
@@ -68,5 +68,5 @@ def _corrections(results: Sequence[Result], key: str) -> list[Json]:
     ]
 
 
-def _estimates(named: Mapping[str, Estimate | None]) -> Json:
+def _estimates(named: Mapping[str, Interval | None]) -> Json:
     return {name: estimate and asdict(estimate) for name, estimate in named.items()}

@@ -7,13 +7,13 @@ In forbidden.jsonl, neighbours share their tools, so that a prompt cache spares 
 import json
 from importlib.resources import files
 
-from edgeserve.verify.case_files import Reading, case_from
+from edgeserve.verify.case_files import CaseFiles, case_from
 
 _FILES = "cases.jsonl", "forbidden.jsonl"
 _SETTINGS = {"temperature": 0, "max_tokens": 2048}  # with room to reason
 
 
-def built_in_suite() -> Reading:
+def built_in_suite() -> CaseFiles:
     folder = files(__package__)
     functions = json.loads(folder.joinpath("tools.json").read_bytes())
     tools = {
@@ -23,4 +23,6 @@ def built_in_suite() -> Reading:
     for line in lines:
         if "tools" in line:
             line["tools"] = [tools[name] for name in line["tools"]]
-    return Reading([case_from(_SETTINGS | line, number, line["id"]) for number, line in enumerate(lines, 1)])
+    return CaseFiles(
+        [case_from(_SETTINGS | line, number, line["id"]) for number, line in enumerate(lines, 1)]
+    )

@@ -1,0 +1,1 @@
+"""Prefill, decode and the KV cache. It sees token ids, never messages."""

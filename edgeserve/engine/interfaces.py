@@ -1,0 +1,80 @@
+"""What the engine needs of a model. `runtime/` provides it with llama.cpp, and tests with a script."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits: TypeAlias = NDArray[np.float32]
+TokenIds: TypeAlias = NDArray[np.intp]
+
+
+class Tokenizer(Protocol):
+    size: int
+    pieces: list[bytes]  # what each token prints; control tokens print their names
+    special_tokens: dict[str, int]  # those that `encode` finds by their text before it splits the rest
+    control_tokens: frozenset[int]
+    end_tokens: frozenset[int]
+    bos: int | None
+    eos: int | None
+    wants_bos: bool
+
+    def metadata(self, key: str) -> str | None: ...
+
+    def text(self, token: int | None) -> str: ...
+
+    def detokenize(self, tokens: Iterable[int]) -> bytes: ...
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """Tokenize text that follows other text."""
+
+    def encode_parts(self, parts: Sequence[str]) -> list[int]:
+        """Tokenize a text so that no token spans two of its parts. It adds no BOS."""
+
+    def matcher(self, gbnf: str) -> Matcher: ...
+
+
+class Context(Protocol):
+    """A model with its KV cache."""
+
+    n_ctx: int
+    batch_size: int
+    max_outputs: int
+    #: How many tokens of the last pass can be undone, or None if any suffix can.
+    rewind_limit: int | None
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Logits:
+        """One forward pass over `tokens`, which follow the `start` tokens in the KV cache.
+
+        Returns a row of logits for each of the last `outputs` tokens, valid until the next pass.
+        """
+
+    def rewind(self, length: int) -> bool:
+        """Forget all but the first `length` tokens. False, and no change, if this model cannot."""
+
+    def state_size(self, whole: bool) -> int: ...
+
+    def save(self, whole: bool) -> bytearray:
+        """The whole state, or only the part of it that cannot be rewound."""
+
+    def load(self, state: bytearray, whole: bool) -> bool:
+        """A part fits only while the tokens that it was saved at are held. If False, `clear`."""
+
+    def clear(self) -> None:
+        """Forget everything."""
+
+
+class Matcher(Protocol):
+    """A position in a grammar. Only `accept` moves it, and nothing moves it back: clone it first."""
+
+    def allows(self, tokens: TokenIds) -> NDArray[np.bool_]: ...
+
+    def accept(self, token: int) -> None: ...
+
+    def clone(self) -> Matcher: ...

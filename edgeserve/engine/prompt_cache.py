@@ -1,0 +1,225 @@
+"""The KV caches of other conversations: some in RAM, and long ones on disk."""
+
+import json
+import logging
+import os
+import secrets
+import shutil
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from edgeserve.engine.kv_cache import SLACK, CachedPrefix, Checkpoint, KVCache, Snapshot, common_prefix
+
+_FORMAT = 1
+_CHUNK = 2**24
+_LONGEST_HEADER = 2**26
+_SPARE_DISK = 2**30  # bytes that we leave free
+_AGE_SECONDS = 60  # longer than a save takes
+_ABANDONED_SECONDS = 600
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError)
+_log = logging.getLogger(__name__)
+_SHORTEST_ON_DISK = 512  # tokens
+_LEAST_USED_SHARE = 0.02  # of a snapshot; for less, copying it takes longer than prefill
+_NEARLY_ALL = 0.9
+_IDLE_UNSAVED_SHARE = 0.25  # rewriting gigabytes after every turn would wear the disk
+
+
+def prompt_cache_folder() -> Path:
+    return user_cache_path("edgeserve") / "prompts"
+
+
+def cache_files(folder: Path) -> list[Path]:
+    """Those of every model, and any that are half written."""
+    return [*folder.glob("*.state"), *folder.glob("*.part")]
+
+
+class DiskCache:
+    def __init__(self, folder: Path, key: str, budget: int) -> None:
+        """`key` names the model and its settings. `budget` is in bytes, for all models together."""
+        self._folder, self._key, self.budget = folder, key, budget
+        self.prefixes: dict[Path, CachedPrefix] = {}
+        for path in folder.glob(f"{key}-*.state"):
+            with suppress(*_DAMAGE), path.open("rb") as file:
+                self.prefixes[path] = self._extent(json.loads(file.readline(_LONGEST_HEADER)))
+
+    def load(self, path: Path) -> Snapshot | None:
+        try:
+            snapshot = self._read(path)
+            path.touch()  # it is now the last to be evicted
+        except _DAMAGE as error:
+            _log.warning("Ignoring the saved prompt %s: %r", path.name, error)
+            self._remove(path)
+            return None
+        return snapshot
+
+    def store(self, snapshot: Snapshot, cancelled: Callable[[], bool], age: int = 0) -> None:
+        """Of the snapshots stored together, that with the highest `age` is evicted first."""
+        path = self._folder / f"{self._key}-{secrets.token_hex(8)}.state"
+        partial = path.with_suffix(".part")
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if shutil.disk_usage(self._folder).free < snapshot.size + _SPARE_DISK:
+                raise OSError("the disk is nearly full")
+            # No fsync: a file that a power cut left incomplete fails its checksum.
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                for chunk in self._chunks(snapshot):
+                    if cancelled():
+                        return
+                    file.write(chunk)
+            partial.replace(path)
+            os.utime(path, (used := time.time() - age * _AGE_SECONDS, used))
+            for older, prefix in list(self.prefixes.items()):
+                if snapshot.prefix.supersedes(prefix):
+                    self._remove(older)
+            self.prefixes[path] = snapshot.prefix
+            self._trim()
+        except OSError as error:
+            _log.warning(
+                "Could not save a prompt in %s: %s. --cache-disk 0 turns this off.", self._folder, error
+            )
+        finally:
+            self._remove(partial)
+
+    def _chunks(self, snapshot: Snapshot) -> Iterator[bytes | memoryview]:
+        parts = [snapshot.state, *(checkpoint.state for checkpoint in snapshot.checkpoints)]
+        header = {
+            "format": _FORMAT,
+            "key": self._key,
+            **vars(snapshot.prefix),
+            "sizes": list(map(len, parts)),
+        }
+        checksum = 0
+        for part in [bytearray(json.dumps(header) + "\n", "ascii"), *parts]:
+            for start in range(0, len(part), _CHUNK):
+                checksum = zlib.crc32(chunk := memoryview(part)[start : start + _CHUNK], checksum)
+                yield chunk
+        yield checksum.to_bytes(4)
+
+    def _read(self, path: Path) -> Snapshot:
+        with path.open("rb") as file:
+            line = file.readline(_LONGEST_HEADER)
+            header, checksum = json.loads(line), zlib.crc32(line)
+            sizes = header["sizes"]
+            if min(sizes) < 0 or len(line) + sum(sizes) + 4 != os.fstat(file.fileno()).st_size:
+                raise ValueError("its length is wrong")
+            state, *saved = parts = [bytearray(size) for size in sizes]
+            for part in parts:
+                file.readinto(part)
+                checksum = zlib.crc32(part, checksum)
+            if file.read() != checksum.to_bytes(4):
+                raise ValueError("its checksum is wrong")
+        prefix = self._extent(header)
+        return Snapshot(
+            prefix, state, [Checkpoint(*pair) for pair in zip(prefix.stops or (), saved, strict=True)]
+        )
+
+    def _extent(self, header: Any) -> CachedPrefix:
+        if (header["format"], header["key"]) != (_FORMAT, self._key):
+            raise ValueError("it is of another format or model")
+        stops = None if header["stops"] is None else tuple(map(int, header["stops"]))
+        return CachedPrefix(list(map(int, header["tokens"])), int(header["prompt_length"]), stops)
+
+    def _trim(self) -> None:
+        """Evict the files that were used longest ago, and what killed servers left half written."""
+        for partial in self._folder.glob("*.part"):
+            if partial.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                self._remove(partial)
+        room = self.budget
+        for path in sorted(self._folder.glob("*.state"), key=lambda path: -path.stat().st_mtime_ns):
+            room -= path.stat().st_size
+            if room < 0:
+                self._remove(path)
+
+    def _remove(self, path: Path) -> None:
+        self.prefixes.pop(path, None)
+        with suppress(OSError):
+            path.unlink()
+
+
+class PromptCache:
+    def __init__(self, budget: int = 0, disk: DiskCache | None = None) -> None:
+        """`budget` is the bytes of RAM for snapshots."""
+        self._budget, self._disk = budget, disk
+        self._snapshots: list[Snapshot] = []  # the most recently used last
+
+    def prepare(self, kv_cache: KVCache, prompt: list[int]) -> None:
+        """Give `kv_cache` the longest cached prefix of `prompt`, and keep the one that it loses."""
+        live = kv_cache.prefix()
+        better = self._better_than(live, prompt)
+        if better is not None and better in self._snapshots:
+            self._snapshots.remove(better)
+            branches_off = len(better.prefix.tokens) - better.prefix.reusable(prompt) > SLACK
+            if branches_off:
+                self._snapshots.append(better)
+        if len(live.tokens) - common_prefix(live.tokens, prompt) > SLACK:
+            self._keep(kv_cache)
+        if better is not None:
+            kv_cache.load(better)
+
+    def persist(self, kv_cache: KVCache, cancelled: Callable[[], bool], final: bool) -> None:
+        """Write to disk what it lacks: the long stretches when idle, and all of it when `final`."""
+        if (disk := self._disk) is None:
+            return
+
+        def is_due(prefix: CachedPrefix) -> bool:
+            length = len(prefix.tokens)
+            saved = max(
+                (common_prefix(prefix.tokens, other.tokens) for other in disk.prefixes.values()), default=0
+            )
+            slack = SLACK if final else _IDLE_UNSAVED_SHARE * length
+            return length >= _SHORTEST_ON_DISK and length - saved > slack and not cancelled()
+
+        live = kv_cache.prefix()
+        room = disk.budget - kv_cache.snapshot_size()
+        # The latest that fit together, or each would evict another for ever.
+        chosen = []
+        for snapshot in reversed(self._snapshots):
+            if not live.supersedes(snapshot.prefix) and (room := room - snapshot.size) >= 0:
+                chosen.append(snapshot)
+        if is_due(live) and kv_cache.snapshot_size() <= disk.budget:
+            disk.store(kv_cache.snapshot(), cancelled)
+        for age, snapshot in enumerate(chosen, 1):
+            if is_due(snapshot.prefix):
+                disk.store(snapshot, cancelled, age)
+
+    def _better_than(self, live: CachedPrefix, prompt: list[int]) -> Snapshot | None:
+        def spares(prefix: CachedPrefix) -> int:
+            reusable = prefix.reusable(prompt)
+            return reusable if reusable >= _LEAST_USED_SHARE * len(prefix.tokens) else 0
+
+        bar = live.reusable(prompt) + SLACK
+        best = max(reversed(self._snapshots), key=lambda snapshot: spares(snapshot.prefix), default=None)
+        if best is not None and spares(best.prefix) > bar:
+            bar = spares(best.prefix) + SLACK
+        else:
+            best = None
+        if (disk := self._disk) and disk.prefixes:
+            path = max(disk.prefixes, key=lambda path: spares(disk.prefixes[path]))
+            if spares(disk.prefixes[path]) > bar:
+                return disk.load(path) or best
+        return best
+
+    def _keep(self, kv_cache: KVCache) -> None:
+        live, size = kv_cache.prefix(), kv_cache.snapshot_size()
+        if size > self._budget:
+            return
+        # Room is made first, so that the budget also bounds the peak.
+        self._snapshots = [kept for kept in self._snapshots if not live.supersedes(kept.prefix)]
+        while sum(kept.size for kept in self._snapshots) + size > self._budget:
+            self._snapshots.remove(self._least_missed(live))
+        self._snapshots.append(kv_cache.snapshot())
+
+    def _least_missed(self, live: CachedPrefix) -> Snapshot:
+        """The oldest one that another nearly repeats, as side requests do, or else the oldest of all."""
+        for snapshot in self._snapshots:
+            tokens = snapshot.prefix.tokens
+            others = [live, *(other.prefix for other in self._snapshots if other is not snapshot)]
+            if max(common_prefix(tokens, other.tokens) for other in others) > _NEARLY_ALL * len(tokens):
+                return snapshot
+        return self._snapshots[0]

@@ -1,0 +1,253 @@
+"""Samples as if the whole vocabulary were masked, while asking the grammar about few tokens.
+
+A sample is the best of `logit / temperature + noise`, with Gumbel noise that depends only on the seed, the
+position and the token. A draft model sees the same noise, so a draft token is simply right or wrong, and the
+output never depends on it (Daliri et al., arXiv 2408.07978).
+"""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeserve.engine.interfaces import Logits, Matcher, TokenIds
+from edgeserve.errors import ModelError
+
+Scores: TypeAlias = NDArray[np.floating[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_TIER_SIZES = (32, 128, 512)
+_COLUMNS = 2048
+_REPEAT_WINDOW = 64
+_LOWEST_TEMPERATURE = 1e-4  # below it, sampling is greedy
+_NEGLIGIBLE_MASS = 1e-4  # of the legal tokens found, for top-p
+_SLACK = 0.03  # in the bound on the unchecked mass: a tighter one costs more, and seldom changes the verdict
+_BITS = 40
+#: No two draws differ by more, so a token further than this behind another cannot overtake it.
+SPAN = (_BITS + 1) * math.log(2) + math.log((_BITS + 1) * math.log(2))
+
+
+class DeadEndError(Exception):
+    """No token may come next."""
+
+
+class Ranking:
+    def __init__(self, scores: Scores, matcher: Matcher | None, is_banned: Mask) -> None:
+        self._scores, self._matcher, self._is_banned = scores, matcher, is_banned
+
+    def best(self) -> int:
+        top = np.array([self._scores.argmax()])
+        _require_finite(self._scores[top[0]])
+        if len(self._legal(top)):
+            return int(top[0])
+        for tier, _ in self.tiers():
+            if len(tier):
+                return int(tier[0])
+        raise DeadEndError
+
+    def tiers(self) -> Iterator[tuple[TokenIds, float]]:
+        """All legal tokens, best first, in growing groups; and with each a score that the rest are below."""
+        scores, ceiling = self._scores, np.inf
+        for floor in self._floors():
+            tokens = (scores >= floor).nonzero()[0]
+            found = scores[tokens]
+            tier = self._legal(tokens[(found < ceiling) & (found > -np.inf)])
+            yield tier[(-scores[tier]).argsort(kind="stable")], floor
+            ceiling = floor
+
+    def unchecked_mass(self, floor: float, best: float, temperature: float, slack: float) -> float:
+        """At least what the tokens below `floor` weigh if `best` weighs 1, and at most `slack` more."""
+        scores = self._scores
+        if (bound := len(scores) * math.exp((floor - best) / temperature)) <= slack:
+            return bound
+        heavy = scores.compress(scores >= best + temperature * math.log(slack / len(scores)))
+        return float(np.exp((heavy[heavy < floor] - best) / temperature).sum()) + slack
+
+    def _legal(self, tokens: TokenIds) -> TokenIds:
+        tokens = tokens[~self._is_banned[tokens]]
+        return tokens if self._matcher is None else tokens[self._matcher.allows(tokens)]
+
+    def _floors(self) -> Iterator[float]:
+        """Scores that about `_TIER_SIZES` tokens reach. The best of each column tell that at little cost."""
+        scores = self._scores
+        rows = len(scores) // _COLUMNS
+        bests = np.sort(scores[: rows * _COLUMNS].reshape(rows, -1).max(axis=0) if rows else scores)
+        _require_finite(bests[-1])
+        yield from (float(bests[-size]) for size in _TIER_SIZES if size < len(bests))
+        yield float(bests[0])
+        yield -np.inf
+
+
+def _require_finite(best: float) -> None:
+    """A NaN wins every maximum, so the best score speaks for all."""
+    if not math.isfinite(best):
+        raise ModelError("The model's logits are not numbers. Its file may be damaged: fetch it again.")
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    seed: int = 0
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repeat_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    #: No end token is sampled before this many tokens, unless the grammar allows nothing else.
+    min_tokens: int = 0
+    ignore_eos: bool = False
+    #: Tokens that lead to an end token, and are held off with it.
+    closers: frozenset[int] = frozenset()
+    #: Special tokens that the turn has no place for.
+    suppressed: frozenset[int] = frozenset()
+
+
+class Sampler:
+    """Applies bias and penalties, the grammar, temperature, top-k, top-p and min-p, in that order."""
+
+    def __init__(
+        self, sampling: SamplingParams, n_vocab: int, end_tokens: frozenset[int] = frozenset()
+    ) -> None:
+        self.settings = sampling
+        self._output: list[int] = []
+        self._seen: Counter[int] = Counter()
+        self._offsets = np.zeros(n_vocab, np.float32)
+        self._offsets[list(sampling.logit_bias)] = list(sampling.logit_bias.values())
+        penalties = sampling.presence_penalty, sampling.frequency_penalty, sampling.repeat_penalty
+        self._changes_logits = bool(self._offsets.any()) or penalties != (0, 0, 1)
+        self._min_tokens = math.inf if sampling.ignore_eos else sampling.min_tokens
+        self._endings = self._mask(end_tokens | sampling.closers)
+        # Ranking skips suppressed tokens, which spares a copy of the logits.
+        self.suppressed, self._is_suppressed = sampling.suppressed, self._mask(sampling.suppressed)
+
+    def suppress(self, tokens: frozenset[int]) -> None:
+        if tokens is not self.suppressed:
+            self.suppressed, self._is_suppressed = tokens, self._mask(tokens)
+
+    def may_end(self) -> None:
+        self._min_tokens = 0
+
+    def record(self, token: int) -> None:
+        """Note that `token` is now part of the output."""
+        self._offsets[token] -= self._penalty(repeated=self._seen[token] > 0)
+        self._seen[token] += 1
+        self._output.append(token)
+
+    def rollback(self, length: int) -> None:
+        while len(self._output) > length:
+            token = self._output.pop()
+            self._seen[token] -= 1
+            self._offsets[token] += self._penalty(repeated=self._seen[token] > 0)
+
+    def pick(self, logits: Logits, matcher: Matcher | None, pending: Sequence[int] = ()) -> int:
+        """The token after the output and the drafted tokens `pending`. Changes nothing."""
+        scores = self._scores(logits, pending) if self._changes_logits else logits
+        position = len(self._output) + len(pending)
+        if position < self._min_tokens:
+            with suppress(DeadEndError):
+                return self._pick(scores, matcher, self._is_suppressed | self._endings, position)
+        return self._pick(scores, matcher, self._is_suppressed, position)
+
+    def unconstrained(self, logits: Logits, matcher: Matcher | None, picked: int) -> int:
+        """The pick without a mask, if both that and the best token are forbidden. Otherwise `picked`."""
+        scores = self._scores(logits, ()) if self._changes_logits else logits
+
+        def is_forbidden(token: int) -> bool:
+            if token == picked or (self._endings[token] and len(self._output) < self._min_tokens):
+                return False
+            return bool(self._is_suppressed[token] or (matcher and not matcher.allows(np.array([token]))[0]))
+
+        if not is_forbidden(int(scores.argmax())):
+            return picked
+        own = self._pick(scores, None, self._mask(()), len(self._output))
+        return own if is_forbidden(own) else picked
+
+    def _pick(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
+        settings = self.settings
+        if settings.temperature < _LOWEST_TEMPERATURE:
+            return Ranking(scores, matcher, banned).best()
+        if settings.top_k or settings.top_p < 1 or settings.min_p:
+            return self._pick_truncated(scores, matcher, banned, position)
+        return self._pick_whole(scores, matcher, banned, position)
+
+    def _mask(self, tokens: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self._offsets), np.bool_)
+        mask[list(tokens)] = True
+        return mask
+
+    def _penalty(self, repeated: bool) -> float:
+        return self.settings.frequency_penalty + (0 if repeated else self.settings.presence_penalty)
+
+    def _scores(self, logits: Logits, pending: Sequence[int]) -> Scores:
+        scores = logits + self._offsets
+        for index, token in enumerate(pending):
+            scores[token] -= self._penalty(repeated=self._seen[token] > 0 or token in pending[:index])
+        if (penalty := self.settings.repeat_penalty) != 1:
+            recent = list({*[*self._output[-_REPEAT_WINDOW:], *pending][-_REPEAT_WINDOW:]})
+            scores[recent] *= np.where(scores[recent] > 0, 1 / penalty, penalty)
+        return scores
+
+    def _pick_whole(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
+        temperature = self.settings.temperature
+        best = scores[Ranking(scores, matcher, banned).best()]
+        within_reach = np.flatnonzero(scores >= best - SPAN * temperature)
+        noisy = np.full(len(scores), -np.inf)
+        noisy[within_reach] = (scores[within_reach] - best) / temperature
+        noisy[within_reach] += gumbel(self.settings.seed, position, within_reach)
+        return Ranking(noisy, matcher, banned).best()
+
+    def _pick_truncated(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
+        """Widen the set of checked tokens until the unchecked ones cannot change the pick."""
+        settings, ranking = self.settings, Ranking(scores, matcher, banned)
+        temperature, top_k = settings.temperature, settings.top_k
+        top_p, min_p = settings.top_p, settings.min_p
+        legal = np.empty(0, np.intp)
+        for depth, (tier, floor) in enumerate(ranking.tiers(), 1):
+            legal = np.concatenate([legal, tier])[: top_k or None]
+            if not len(legal):
+                continue
+            best = float(scores[legal[0]])
+            scaled = (scores[legal].astype(np.float64) - best) / temperature
+            weights = np.exp(scaled)
+            mass = weights.sum()
+            exhausted = floor == -np.inf or len(legal) == top_k
+            unchecked = 0.0
+            if top_p < 1 and not exhausted:
+                unchecked = ranking.unchecked_mass(floor, best, temperature, _SLACK**depth)
+                if unchecked < _NEGLIGIBLE_MASS * mass:
+                    exhausted, unchecked = True, 0.0
+
+            # Top-p keeps the fewest tokens if no unchecked token is legal, and the most if all are.
+            least_kept, most_kept = top_p * mass, top_p * (mass + unchecked)
+            if exhausted or mass > most_kept or math.exp((floor - best) / temperature) < min_p:
+                ahead = weights.cumsum() - weights
+                most = (weights >= min_p) & (ahead <= most_kept)
+                winner = (scaled[most] + gumbel(settings.seed, position, legal[most])).argmax()
+                if ahead[winner] <= least_kept:
+                    return int(legal[winner])
+        raise DeadEndError
+
+
+def log_softmax(logits: Logits) -> Logits:
+    shifted: Logits = logits - logits.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    return shifted
+
+
+def gumbel(seed: int, position: int, tokens: TokenIds) -> NDArray[np.float64]:
+    key = hashlib.blake2b(f"{seed} {position}".encode(), digest_size=8).digest()
+    # SplitMix64, which can jump straight to the draw of any token.
+    bits = tokens.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(int.from_bytes(key))
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    uniform = ((bits >> np.uint64(64 - _BITS)).astype(np.float64) + 0.5) / 2.0**_BITS
+    noise: NDArray[np.float64] = -np.log(-np.log(uniform))
+    return noise

@@ -1,0 +1,175 @@
+"""From a model's name and a `Config` to a running model: in a child process, or in this one."""
+
+import logging
+import math
+import signal
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from edgeserve.chat.planner import Planner
+from edgeserve.chat.responder import LocalChat
+from edgeserve.child import Child, Pipe
+from edgeserve.config import Config, Switch
+from edgeserve.dialects import Template, named
+from edgeserve.engine.engine import Engine
+from edgeserve.engine.interfaces import Tokenizer
+from edgeserve.engine.prompt_cache import DiskCache, PromptCache, prompt_cache_folder
+from edgeserve.errors import EdgeserveError, ModelError
+from edgeserve.fit import MemoryPlan, describe
+from edgeserve.fit.fitting import Fitted, draft_of, load_fitted, memory_for, workers_of
+from edgeserve.hub import entry_for, resolve, resolve_draft, shown
+from edgeserve.runtime import IsolatedTokenizer
+from edgeserve.scheduler.process import EngineLoop, EngineProcess, wait_for_load
+from edgeserve.scheduler.queue import Defaults, RequestQueue
+from edgeserve.scheduler.watchdog import WatchedChild, send_heartbeats
+from edgeserve.speculation.draft_model import ModelDrafter
+from edgeserve.speculation.drafter import Drafter
+from edgeserve.speculation.grammar import GrammarDrafter
+from edgeserve.speculation.lookup import LookupDrafter
+from edgeserve.speculation.policy import Policy
+
+_MOST_CACHE_RAM = 8 * 2**30
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    n_ctx: int
+    plan: MemoryPlan
+    # As they are shown:
+    name: str
+    draft: str
+    device: str
+
+
+@dataclass(frozen=True)
+class RunningModel:
+    queue: RequestQueue  # its `join` frees the model
+    process: EngineProcess
+    info: ModelInfo
+
+
+def start(model: str, config: Config) -> RunningModel:
+    """Download what is missing, and load the model in a process of its own."""
+    path = obtain(model, config)
+    version, child = path.stat().st_mtime_ns, _spawn(model, config)
+    try:
+        tokenizer = IsolatedTokenizer(path)  # while the child loads
+        info: ModelInfo = wait_for_load(child)
+        planner = planner_for(model, tokenizer, info.n_ctx, config)
+    except BaseException:
+        child.end()
+        raise
+
+    def spawn_again() -> Child:
+        """Requests are planned for this tokenizer and context size, so a later child must have them too."""
+        if path.stat().st_mtime_ns != version:
+            raise ModelError(f"{path} has changed since the server started. Restart the server.")
+        _log.info("Loading the model again.")
+        return _spawn(model, replace(config, ctx=info.n_ctx))
+
+    process = EngineProcess(child, spawn_again)
+    defaults = Defaults(config.sampling, None if config.reasoning_budget < 0 else config.reasoning_budget)
+    queue = RequestQueue(planner, process, defaults, config.idle_unload or math.inf)
+    return RunningModel(queue, process, info)
+
+
+def load(model: str, config: Config) -> tuple[LocalChat, ModelInfo]:
+    """In this process, for measurements and tests. If llama.cpp aborts, so does the caller."""
+    engine, info = _load_engine(model, config)
+    return LocalChat(planner_for(model, engine.context.tokenizer, info.n_ctx, config), engine), info
+
+
+def obtain(model: str, config: Config) -> Path:
+    """Check what needs no model, and then download what is missing. Returns the model's file."""
+    if config.dialect:
+        named(config.dialect)
+    _read_template(config.chat_template)
+    return _files(model, config)[0]
+
+
+def planner_for(model: str, tokenizer: Tokenizer, n_ctx: int, config: Config) -> Planner:
+    entry = None if config.chat_template else entry_for(model)
+    dialect = config.dialect or (entry and entry.dialect)
+    family = named(dialect) if dialect else None
+    return Planner(tokenizer, n_ctx, config.strict, family, _read_template(config.chat_template))
+
+
+def start_logging(level: int = logging.INFO) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("edgeserve").setLevel(level)
+
+
+def main(pipe: Pipe) -> None:
+    """The engine's process."""
+    send_heartbeats(pipe)
+    model, config, log_level = pipe.receive()
+    start_logging(log_level)
+    loop = EngineLoop(pipe)
+    try:
+        engine, info = _load_engine(model, config)
+    except EdgeserveError as error:
+        pipe.send(error)
+        return
+    signal.signal(signal.SIGTERM, lambda *_: loop.stop())  # a service manager signals every process
+    pipe.send(info)
+    loop.run(engine)
+
+
+def _spawn(model: str, config: Config) -> Child:
+    child = WatchedChild(__name__, workers_of(config))
+    child.pipe.send((model, config, _log.getEffectiveLevel()))
+    return child
+
+
+def _load_engine(model: str, config: Config) -> tuple[Engine, ModelInfo]:
+    fitted = load_fitted(*_files(model, config), config)
+    policy = Policy(_drafters(fitted)) if config.speculate is Switch.ON else None
+    engine = Engine(fitted.target, policy, cache=_prompt_cache(fitted, config))
+    if policy:
+        engine.warm_up()
+    draft = fitted.draft and draft_of(model, config)
+    no_draft = "none (the grammar and lookup still draft)" if policy else "none (speculation is off)"
+    shown_draft = shown(draft) if draft else no_draft
+    return engine, ModelInfo(
+        fitted.target.n_ctx, fitted.plan, shown(model), shown_draft, describe(fitted.plan)
+    )
+
+
+def _read_template(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        source = path.read_text("utf-8-sig")
+        if "\0" in source:
+            raise ValueError("it has NUL characters")
+        Template(source).check()
+    except (OSError, ValueError) as error:
+        raise EdgeserveError(
+            f"Cannot use {path}: {error}. Give --chat-template a Jinja file in UTF-8."
+        ) from error
+    if not source.strip():
+        raise EdgeserveError(f"{path} is empty. Give --chat-template a Jinja file, or leave it out.")
+    return source
+
+
+def _files(model: str, config: Config) -> tuple[Path, Path | None]:
+    measure = partial(memory_for, config)
+    target = resolve(model, measure)
+    if config.draft == "none" or config.speculate is Switch.OFF:
+        return target, None
+    return target, resolve(config.draft, measure) if config.draft else resolve_draft(model)
+
+
+def _drafters(fitted: Fitted) -> list[Drafter]:
+    tokenizer = fitted.target.tokenizer
+    drafters: list[Drafter] = [GrammarDrafter(tokenizer), LookupDrafter(tokenizer)]
+    return [*drafters, ModelDrafter(fitted.draft, tokenizer)] if fitted.draft else drafters
+
+
+def _prompt_cache(fitted: Fitted, config: Config) -> PromptCache:
+    spare = min(_MOST_CACHE_RAM, fitted.plan.target.placement.devices[0].total // 4, fitted.spare_ram)
+    ram = spare if config.cache_ram is None else config.cache_ram * 2**20
+    folder, disk = prompt_cache_folder(), config.cache_disk * 2**20
+    return PromptCache(ram, DiskCache(folder, fitted.target.fingerprint, disk) if disk else None)

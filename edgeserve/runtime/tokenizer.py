@@ -1,0 +1,130 @@
+"""llama.cpp's tokenizer."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeserve.errors import ModelError
+from edgeserve.runtime.gguf_file import GgufFile
+from edgeserve.runtime.long_runs import cut_long_runs
+from edgeserve.runtime.matcher import GrammarMatcher
+from edgeserve.runtime.native import llama
+from edgeserve.runtime.placement import NO_GPU
+
+_CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+
+
+class LlamaTokenizer:
+    """Immutable, so any thread may use it."""
+
+    def __init__(self, file: GgufFile) -> None:
+        self._file = file
+        self.handle = llama.llama_model_get_vocab(file.handle)
+        if llama.llama_vocab_type(self.handle) == llama.LLAMA_VOCAB_TYPE_NONE:
+            raise ModelError("This GGUF file has no tokenizer. Choose a chat model's file.")
+        self.size: int = llama.llama_vocab_n_tokens(self.handle)
+        tokens = range(self.size)
+        #: The bytes that each token prints; control tokens print their names.
+        self.pieces = [self._piece(token) for token in tokens]
+        self.end_tokens = frozenset(t for t in tokens if llama.llama_vocab_is_eog(self.handle, t))
+
+        kinds = [llama.llama_vocab_get_attr(self.handle, token) for token in tokens]
+        self.control_tokens = frozenset(token for token in tokens if kinds[token] & _CONTROL)
+        #: The tokens that `encode` finds by their text before it splits the rest.
+        self.special_tokens = {
+            self.text(token): token
+            for token in tokens
+            if kinds[token] & (_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED) and self.pieces[token]
+        }
+        self.bos: int | None = _token_or_none(llama.llama_vocab_bos(self.handle))
+        self.eos: int | None = _token_or_none(llama.llama_vocab_eos(self.handle))
+        self.wants_bos: bool = llama.llama_vocab_get_add_bos(self.handle)
+
+    @classmethod
+    def load(cls, path: Path) -> LlamaTokenizer:
+        """Read a GGUF's vocabulary and leave its weights on disk."""
+        return cls(GgufFile(path, NO_GPU, vocab_only=True))
+
+    def metadata(self, key: str) -> str | None:
+        return self._file.metadata(key)
+
+    def text(self, token: int | None) -> str:
+        return "" if token is None else self.pieces[token].decode(errors="replace")
+
+    def detokenize(self, tokens: Iterable[int]) -> bytes:
+        return b"".join(map(self.pieces.__getitem__, tokens))
+
+    def encode(self, text: str) -> list[int]:
+        """Tokenize, turning special-token text into special tokens and adding no BOS."""
+        return self.encode_parts([text])
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """Tokenize text that follows other text, without the space that SentencePiece puts first."""
+        return self.encode_parts(["", text])
+
+    def encode_parts(self, parts: Sequence[str]) -> list[int]:
+        """Tokenize a text so that no token spans two of its parts."""
+        first, *rest = (short for part in parts for short in cut_long_runs(part, self.special_tokens))
+        skipped = self._lead_in if rest else 0
+        tokens, *others = self._tokenize([first, *(f"\n{part}" if skipped else part for part in rest)])
+        for more in others:
+            tokens += more[skipped:]
+        return tokens
+
+    def matcher(self, gbnf: str) -> GrammarMatcher:
+        return GrammarMatcher.start(self, gbnf)
+
+    @cached_property
+    def is_text(self) -> NDArray[np.bool_]:
+        """For each token, whether it prints whole characters, none of them NUL."""
+        return np.array([*map(_is_text, self.pieces)])
+
+    @cached_property
+    def initials(self) -> NDArray[np.intp]:
+        """For each token, the token of its first character; itself if none is, or if GBNF can name it."""
+        special = {*self.special_tokens.values(), *self.end_tokens}
+        plain = {piece: token for token, piece in enumerate(self.pieces) if token not in special}
+        initials = np.arange(self.size)
+        for piece, token in plain.items():
+            first = piece.decode(errors="ignore")[:1].encode()
+            if first not in (b"", b"<") and piece.startswith(first):
+                initials[token] = plain.get(first, token)
+        return initials
+
+    @cached_property
+    def _lead_in(self) -> int:
+        newline = self.encode("\n")
+        return 0 if b"".join(self.pieces[token] for token in newline) == b"\n" else len(newline)
+
+    def _tokenize(self, texts: list[str]) -> list[list[int]]:
+        return [tokenize(self.handle, text) for text in texts]
+
+    def _piece(self, token: int, room: int = 64) -> bytes:
+        buffer = ctypes.create_string_buffer(room)
+        length = llama.llama_token_to_piece(self.handle, token, buffer, room, 0, True)
+        return buffer.raw[:length] if length >= 0 else self._piece(token, -length)
+
+
+def tokenize(vocabulary_handle: object, text: str) -> list[int]:
+    if not (data := text.encode()):
+        return []
+    tokens = (llama.llama_token * (len(data) + 8))()
+    count = llama.llama_tokenize(vocabulary_handle, data, len(data), tokens, len(tokens), False, True)
+    if count < 0:  # the room that it needs
+        tokens = (llama.llama_token * -count)()
+        count = llama.llama_tokenize(vocabulary_handle, data, len(data), tokens, len(tokens), False, True)
+    return list(tokens[:count])
+
+
+def _is_text(piece: bytes) -> bool:
+    return piece.decode(errors="ignore").encode() == piece and 0 not in piece
+
+
+def _token_or_none(token: int) -> int | None:
+    return token if token >= 0 else None

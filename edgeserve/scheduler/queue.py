@@ -1,0 +1,227 @@
+"""The queue in front of the model."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, Protocol
+
+from edgeserve.chat.planner import Planner, PreparedRequest
+from edgeserve.chat.responder import Responder
+from edgeserve.errors import BusyError, EdgeserveError, ModelError, unexpected
+from edgeserve.scheduler.process import EngineProcess
+from edgeserve.scheduler.reply import Reply
+from edgeserve.types import Conversation, Finish, FinishReason, Usage
+
+MAX_REQUESTS = 256  # waiting, running, or still being read by their clients
+PROMPT_LOG = logging.getLogger("edgeserve.prompts")  # at the level DEBUG
+_REMEMBERED = 50
+_PLANNERS = 4  # more threads than these would keep the event loop waiting for the interpreter
+_PAUSE_SECONDS = 0.1  # before idle prefill: a request that follows at once would wait for a batch
+_GLANCE_SECONDS = 1.0  # between looks at an idle child
+_LAST_BATCH_SECONDS = 5.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """The server's own settings, which sit over the family's and under a request's."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # fields of `decode.Sampling`
+    reasoning_budget: int | None = None
+
+    def prepare(self, planner: Planner, conversation: Conversation) -> PreparedRequest:
+        prepared = planner.prepare(replace(conversation, sampling={**self.sampling, **conversation.sampling}))
+        if prepared.turn.reasoning_budget is not None:
+            return prepared
+        return replace(prepared, turn=replace(prepared.turn, reasoning_budget=self.reasoning_budget))
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    """What is kept of a request that has run. It holds none of the client's text."""
+
+    outcome: FinishReason | Literal["cancelled", "failed"]
+    waited: float  # seconds in the queue
+    usage: Usage | None = None
+    ended: float = field(default_factory=time.time)
+
+    def __str__(self) -> str:
+        opening = f"{self.outcome}: waited {self.waited:.1f} s"
+        if not (usage := self.usage):
+            return opening
+        recoveries = {"repairs": usage.repairs, "retries": usage.retries}
+        kinds = (
+            f"; {name}: {', '.join(each.kind for each in found)}"
+            for name, found in recoveries.items()
+            if found
+        )
+        return (
+            f"{opening}, prefilled {usage.prompt_tokens} tokens ({usage.cached_tokens} cached) "
+            f"in {usage.prompt_seconds:.1f} s, decoded {usage.output_tokens} tokens, "
+            f"{usage.output_tokens / max(usage.output_seconds, 1e-9):.1f} tok/s, "
+            f"{usage.passes} forward passes{''.join(kinds)}"
+        )
+
+
+class Service(Protocol):
+    """What the routes need of a `RequestQueue`, or of whatever stands in for one."""
+
+    @property
+    def planner(self) -> Planner: ...
+
+    @property
+    def recent(self) -> Collection[LogEntry]:
+        """Oldest first. Another thread adds to it, so copy it in one step."""
+
+    async def submit(self, conversation: Conversation) -> Reply: ...
+
+
+class RequestQueue:
+    """Serves requests one at a time. Of those that are planned, the first to have come goes first."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        process: EngineProcess,
+        defaults: Defaults | None = None,
+        idle_seconds: float = math.inf,
+    ) -> None:
+        self.planner, self._responder = planner, Responder(planner)
+        self.recent: deque[LogEntry] = deque(maxlen=_REMEMBERED)
+        self._process, self._defaults = process, defaults or Defaults()
+        self._idle_seconds = idle_seconds
+        self._requests: dict[Reply, PreparedRequest | None] = {}  # in order; each is prepared while it waits
+        self._changed = threading.Condition()
+        self._planning = threading.Semaphore(_PLANNERS)
+        self._stopping = False
+        self._thread = threading.Thread(target=self._work, name="queue", daemon=True)
+        self._thread.start()
+
+    async def submit(self, conversation: Conversation) -> Reply:
+        """Queue `conversation`, or raise at once if it is at fault."""
+        reply = Reply()
+        with self._changed:
+            self._forget_closed()
+            if self._stopping:
+                raise _shutting_down()
+            if len(self._requests) >= MAX_REQUESTS:
+                raise BusyError(f"{MAX_REQUESTS} requests are under way. Send this one again later.")
+            self._requests[reply] = None
+        try:
+            # Not a pool's thread, which an exit would wait for.
+            threading.Thread(target=self._plan, args=(conversation, reply), daemon=True).start()
+            await reply.accepted()
+        except BaseException:
+            reply.close()
+            raise
+        return reply
+
+    def stop(self) -> None:
+        """Fail the running request and the queued ones, at once."""
+        with self._changed:
+            self._stopping = True
+            for reply in self._requests:
+                reply.fail(_shutting_down())
+                reply.close()
+            self._changed.notify()
+        self._process.close()
+
+    def join(self) -> None:
+        """Stop, and wait for the last prompts to be saved, unless a slow batch stands in the way."""
+        self.stop()
+        self._thread.join(_LAST_BATCH_SECONDS)
+        if self._thread.is_alive():
+            self._process.kill()
+            self._thread.join()
+        self._process.unload()
+
+    def _plan(self, conversation: Conversation, reply: Reply) -> None:
+        try:
+            with self._planning:
+                prepared = self._defaults.prepare(self.planner, conversation)
+        except EdgeserveError as error:
+            reply.fail(error)
+        except Exception as error:
+            _log.exception("A request failed")
+            reply.fail(unexpected(error))
+        else:
+            with self._changed:
+                self._requests[reply] = prepared
+                reply.accept(len(prepared.turn.prompt))
+                self._changed.notify()
+
+    def _work(self) -> None:
+        last_used = time.monotonic()
+        while not self._stopping:
+            if turn := self._next_turn():
+                self._serve(*turn)
+                last_used = time.monotonic()
+                self._prefill_if_idle()
+            elif self._stopping:
+                break
+            elif time.monotonic() - last_used < self._idle_seconds:
+                self._process.revive()
+            elif self._process.unload():
+                _log.info("Unloaded the idle model. The next request loads it again.")
+
+    def _prefill_if_idle(self) -> None:
+        with self._changed:
+            if self._changed.wait_for(self._is_wanted, _PAUSE_SECONDS):
+                return
+        try:
+            self._process.idle_prefill(self._responder.next_prompt())
+        except Exception:  # no client is waiting for it
+            _log.exception("Predicting the next prompt failed")
+
+    def _is_wanted(self) -> bool:
+        return self._stopping or any(self._requests.values())
+
+    def _next_turn(self) -> tuple[PreparedRequest, Reply] | None:
+        with self._changed:
+            self._changed.wait_for(self._is_wanted, _GLANCE_SECONDS)
+            self._forget_closed()
+            for reply, prepared in self._requests.items():
+                if prepared:
+                    self._requests[reply] = None
+                    return prepared, reply
+        return None
+
+    def _forget_closed(self) -> None:
+        for reply in [reply for reply in self._requests if reply.closed]:
+            if self._requests.pop(reply):
+                _log.info("cancelled: waited %.1f s", time.monotonic() - reply.arrived)
+
+    def _serve(self, prepared: PreparedRequest, reply: Reply) -> None:
+        waited = time.monotonic() - reply.arrived
+        if PROMPT_LOG.isEnabledFor(logging.DEBUG):
+            text = self.planner.tokenizer.detokenize(prepared.turn.prompt).decode(errors="replace")
+            PROMPT_LOG.debug("prompt: %r", text)
+        try:
+            generate = partial(self._process.generate, reply=reply)
+            for finish in self._responder.respond(prepared, generate, lambda: reply.closed):
+                if not isinstance(finish, Finish):
+                    reply.put(finish)
+            assert isinstance(finish, Finish)
+        except EdgeserveError as error:
+            # Other errors may quote the client or the model.
+            _log.warning("failed: %s", error if isinstance(error, ModelError) else type(error).__name__)
+            self.recent.append(LogEntry("failed", waited))
+            reply.fail(error)
+        except Exception as error:  # fails this request alone
+            _log.exception("A request failed")
+            self.recent.append(LogEntry("failed", waited))
+            reply.fail(unexpected(error))
+        else:
+            entry = LogEntry("cancelled" if reply.closed else finish.reason, waited, finish.usage)
+            self.recent.append(entry)
+            _log.info("%s", entry)
+            reply.put(finish)
+
+
+def _shutting_down() -> ModelError:
+    return ModelError("The server is shutting down. Send the request again once it is back.")

@@ -1,0 +1,24 @@
+"""OpenAI's chat completions."""
+
+import asyncio
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from edgeserve.scheduler.queue import Service
+from edgeserve.server.protocols.body import read_body
+from edgeserve.server.protocols.chat_completions.request import ChatRequest
+from edgeserve.server.protocols.chat_completions.response import ChatResponse
+from edgeserve.server.streaming import deliver
+
+
+def routes(service: Service, model: str) -> list[Route]:
+    async def complete(request: Request) -> Response:
+        chat = await read_body(request, ChatRequest)
+        submissions = map(service.submit, await asyncio.to_thread(chat.choices))
+        first = await next(submissions)
+        response = ChatResponse(model, chat)
+        return await deliver(request, response, first, chat.stream, submissions, chat.hides_reasoning)
+
+    return [Route("/v1/chat/completions", complete, methods=["POST"])]

@@ -1,0 +1,43 @@
+"""OpenAI's Responses API, in which a conversation and an answer are both lists of items."""
+
+import asyncio
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from edgeserve.errors import ContextOverflowError, RequestError
+from edgeserve.scheduler.queue import Service
+from edgeserve.server.errors import log_refusal
+from edgeserve.server.protocols.body import read_body
+from edgeserve.server.protocols.responses.request import ResponsesRequest
+from edgeserve.server.protocols.responses.response import ResponsesResponse
+from edgeserve.server.protocols.responses.store import Store
+from edgeserve.server.streaming import deliver, failed_stream
+from edgeserve.types import Conversation
+
+# The planner counts tools after namespaces are flattened, so its index is of no use to a client.
+_PARAMS = {"messages": "input", "response_format": "text.format", "tools": "tools"}
+
+
+def routes(service: Service, model: str) -> list[Route]:
+    store = Store()
+
+    def interpret(asked: ResponsesRequest) -> tuple[Conversation, ResponsesResponse]:
+        history = asked.history(store)
+        return asked.conversation(history), ResponsesResponse(model, asked, history, store)
+
+    async def respond(request: Request) -> Response:
+        asked = await read_body(request, ResponsesRequest)
+        conversation, answer = await asyncio.to_thread(interpret, asked)
+        try:
+            reply = await service.submit(conversation)
+        except RequestError as error:
+            error.param = _PARAMS.get((error.param or "").partition("[")[0], error.param)
+            if asked.stream and isinstance(error, ContextOverflowError):  # to Codex, a 400 is no overflow
+                log_refusal(request, error)
+                return failed_stream(answer, error)
+            raise
+        return await deliver(request, answer, reply, asked.stream, hides_reasoning=asked.hides_reasoning)
+
+    return [Route("/v1/responses", respond, methods=["POST"])]

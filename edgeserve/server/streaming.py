@@ -1,0 +1,147 @@
+"""Handing a reply to a client, whole or as server-sent events. A client that leaves stops it."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any, Final, Literal, Protocol, TypeAlias, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from edgeserve.errors import EdgeserveError
+from edgeserve.json_values import Json
+from edgeserve.scheduler.reply import Reply
+from edgeserve.types import Event, Finish, Reasoning
+
+#: Clients give up on a silent stream, and to some of them an SSE comment is silence.
+KEEP_ALIVE_SECONDS = 15.0
+DONE: Final = "[DONE]"
+
+#: One server-sent event. An object's `type`, if it has one, is also the event's name.
+Frame: TypeAlias = Json | Literal["[DONE]"]
+
+_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_T = TypeVar("_T")
+
+
+class ResponseWriter(Protocol):
+    """One protocol's wording of the events of one request."""
+
+    def whole(self, events: Sequence[Event]) -> Json | str:
+        """An object, or its JSON text."""
+
+    def opening(self) -> Iterable[Frame]: ...
+
+    def keep_alive(self) -> Iterable[Frame]: ...
+
+    def frames(self, event: Event) -> Iterable[Frame]:
+        """Those of the last `Finish` end the stream."""
+
+    def failure(self, error: EdgeserveError) -> Iterable[Frame]:
+        """These end the stream too."""
+
+
+async def deliver(
+    request: Request,
+    answer: ResponseWriter,
+    reply: Reply,
+    stream: bool,
+    further: Iterable[Awaitable[Reply]] = (),
+    hides_reasoning: bool = False,
+) -> Response:
+    """`further` lazily submits more choices, each once the one before it has had its `Finish`."""
+    replies = Replies(reply, iter(further), hides_reasoning)
+    if stream:
+        return _EventStream(replies, answer)
+    with closing(replies):
+        events = await _while_connected(replies.collect(), request.receive)
+    body = await asyncio.to_thread(answer.whole, events)
+    return Response(body, media_type="application/json") if isinstance(body, str) else JSONResponse(body)
+
+
+def failed_stream(answer: ResponseWriter, error: EdgeserveError) -> Response:
+    """A refusal, for a client that understands it only as an event."""
+    return Response(_encode([*answer.opening(), *answer.failure(error)]), 200, _HEADERS, "text/event-stream")
+
+
+class Replies:
+    """The replies of one request, one after another. They hold one place in the queue."""
+
+    def __init__(self, first: Reply, further: Iterator[Awaitable[Reply]], hides_reasoning: bool) -> None:
+        self._reply, self._further, self._hides_reasoning = first, further, hides_reasoning
+
+    async def events(self, patience: float | None = None) -> AsyncIterator[Event | None]:
+        """None stands for `patience` seconds of silence."""
+        while True:
+            event = None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    event = await self._next()
+            yield event
+            if isinstance(event, Finish):
+                if (submission := next(self._further, None)) is None:
+                    return
+                self.close()
+                self._reply = await submission
+
+    async def _next(self) -> Event:
+        event = await self._reply.next()
+        while self._hides_reasoning and isinstance(event, Reasoning):
+            event = await self._reply.next()
+        return event
+
+    async def collect(self) -> list[Event]:
+        return [event async for event in self.events() if event is not None]
+
+    def close(self) -> None:
+        self._reply.close()
+
+
+class _EventStream(StreamingResponse):
+    def __init__(self, replies: Replies, answer: ResponseWriter) -> None:
+        self._replies, self._answer = replies, answer
+        super().__init__(self._lines(), headers=_HEADERS, media_type="text/event-stream")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Starlette may notice a departure only at the next write, which a long prompt puts off.
+        with closing(self._replies), suppress(ClientDisconnect):
+            await _while_connected(self.stream_response(send), receive)
+
+    async def _lines(self) -> AsyncIterator[str]:
+        answer = self._answer
+        yield _encode(answer.opening())
+        try:
+            async for event in self._replies.events(KEEP_ALIVE_SECONDS):
+                yield _encode(answer.keep_alive() if event is None else answer.frames(event))
+        except EdgeserveError as error:
+            yield _encode(answer.failure(error))
+
+
+async def _while_connected(work: Coroutine[Any, Any, _T], receive: Receive) -> _T:
+    async def departure() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    working, left = asyncio.create_task(work), asyncio.create_task(departure())
+    try:
+        await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        left.cancel()
+
+
+def _encode(frames: Iterable[Frame]) -> str:
+    return "".join(map(_sse, frames))
+
+
+def _sse(frame: Frame) -> str:
+    if isinstance(frame, str):
+        return f"data: {frame}\n\n"
+    name = f"event: {frame['type']}\n" if "type" in frame else ""
+    # ASCII only: some readers split lines at U+2028 and U+0085 too.
+    return f"{name}data: {json.dumps(frame, separators=(',', ':'))}\n\n"

@@ -1,0 +1,86 @@
+"""Draft tokens, and what a drafter must do."""
+# ruff: noqa: B027 (the hooks are optional)
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeserve.engine.interfaces import Matcher
+from edgeserve.engine.request import GenerationRequest
+from edgeserve.engine.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class DraftToken:
+    token: int
+    drafter: str
+    #: Tokens of one kind share an acceptance rate, which the policy learns, starting from `prior`.
+    kind: Hashable
+    prior: float
+
+
+class Draft:
+    def __init__(
+        self,
+        output: Sequence[int],
+        matcher: Matcher | None,
+        sampler: Sampler,
+        room: int,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.output = output
+        self.sampler = sampler
+        self.room, self.cancelled = room, cancelled
+        self.proposed: list[DraftToken] = []
+        self._matcher, self._accepted = matcher, 0
+
+    @property
+    def matcher(self) -> Matcher | None:
+        """The grammar after the last draft token. It moves on demand, since most drafts end after one."""
+        if self._matcher:
+            for drafted in self.proposed[self._accepted :]:
+                self._matcher = self._matcher if self._accepted else self._matcher.clone()
+                self._matcher.accept(drafted.token)
+                self._accepted += 1
+        return self._matcher
+
+    @property
+    def tokens(self) -> list[int]:
+        return [drafted.token for drafted in self.proposed]
+
+    def allows(self, drafted: DraftToken) -> bool:
+        return self.matcher is None or bool(self.matcher.allows(np.array([drafted.token]))[0])
+
+    def add(self, drafted: DraftToken) -> None:
+        self.proposed.append(drafted)
+        self.room -= 1
+
+
+class Drafter(ABC):
+    name: str
+
+    def warm_up(self) -> None:
+        """Learn what is best learned before any request waits."""
+
+    def begin(self, request: GenerationRequest) -> None:
+        """Prepare for a new output."""
+
+    def on_forward(self, start: int, tokens: list[int]) -> None:
+        """The target has just run on `tokens`, in place of whatever it held from `start` on."""
+
+    def on_rollback(self, length: int) -> None:
+        """Only the first `length` tokens of the output stay."""
+
+    @abstractmethod
+    def propose(self, draft: Draft) -> Sequence[DraftToken]:
+        """Tokens that may follow `draft`, which stays as it is. Never an end token: that saves no pass."""
+
+    def cost(self, draft: Draft) -> float:
+        """The seconds that `propose` would take once ready, or 0 if too few to count."""
+        return 0.0
+
+    def get_ready(self, draft: Draft, forgone: float) -> bool:
+        """Whether it can draft now. Going without it would lose `forgone` seconds."""
+        return True

@@ -1,0 +1,107 @@
+"""Short values, drafted a byte at a time: most arguments quote the latest message."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from edgeserve.engine.interfaces import Tokenizer
+
+_WINDOW = 600  # tokens of the prompt
+_SHORTEST_MESSAGE = 16  # bytes; less between two special tokens is a role's name or the like
+# The end of a text that is in a value: a JSON string here, and in `Quotations` a raw string or a number.
+_IN_STRING = re.compile(rb'[:\[,]\s*"([^"\\]{0,48})\Z')
+_NUMBER = re.compile(rb"(?<![\w^.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_PHRASE = re.compile(
+    rb"""(?<!\w)(['"`])(?P<quoted>[^'"`\n]{1,48})\1
+    | (?<![\w/.-])(?P<code>[\w/.-]*[A-Za-z][_/.@][\w/.@-]*\w)
+    | (?<=[\w,]\ )(?P<name>[A-Z]\w+(?:\ [A-Z]\w*)*)""",
+    re.VERBOSE,
+)
+_GOES_ON = re.compile(rb"[\w\x80-\xff]|[-./:@'^][\w/]")
+
+
+@dataclass(frozen=True)
+class Hint:
+    byte: int | None  # None for the end of the value
+    kind: Hashable
+    rate: float
+
+
+class Quotations:
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], before_raw_string: str = "") -> None:
+        markup = re.escape(before_raw_string.encode()) or b"(?!)"
+        self._in_raw_string = re.compile(markup + rb"([^<>\n]{0,48})\Z")
+        self._in_number = re.compile(rb"(?:[:\[,]|%b)\s*(-?[\d.]*)\Z" % markup)
+        self._recent = tokenizer.detokenize(prompt[-_WINDOW:])
+        self._message = latest_message(tokenizer, prompt)
+        self._numbers = [(found[0].replace(b",", b""), "number") for found in _NUMBER.finditer(self._message)]
+        self._phrases = [
+            (found[kind], kind) for found in _PHRASE.finditer(self._message) if (kind := found.lastgroup)
+        ]
+
+    def are_used_up(self, output: bytes) -> bool:
+        return not _unused([*self._numbers, *self._phrases], output)
+
+    def in_number(self, output: bytes) -> Hint | None:
+        if not (found := self._in_number.search(output, max(0, len(output) - 64))):
+            return None
+        value, unused = found[1], _unused(self._numbers, output[: found.start(1)])
+        fitting = [number for number, _ in unused if number.startswith(value)]
+        if not fitting:
+            return Hint(None, "unquoted number", 0.6) if value else None
+        if not value:
+            return Hint(fitting[0][0], ("number", min(len(fitting), 3)), 0.85 if len(fitting) == 1 else 0.7)
+        return Hint(_after(value, fitting[0]), "rest of number", 0.95)
+
+    def in_string(self, output: bytes) -> Hint | None:
+        start = max(0, len(output) - 96)
+        if found := _IN_STRING.search(output, start):
+            hint = self._continue(found[1], output[: found.start(1)])
+            return Hint(ord('"'), hint.kind, hint.rate) if hint and hint.byte is None else hint
+        found = self._in_raw_string.search(output, start)
+        return found and self._continue(found[1], output[: found.start(1)])
+
+    def _continue(self, value: bytes, before: bytes) -> Hint | None:
+        unused = _unused(self._phrases, before)
+        for phrase, kind in unused:
+            if phrase.startswith(value):
+                if not value:
+                    return Hint(phrase[0], (kind, min(len(unused), 3)), 0.6)
+                return Hint(_after(value, phrase), (kind, phrase == value), 0.75 if phrase == value else 0.95)
+        if not value:
+            return None
+        word = re.compile(rb"(?<![A-Za-z0-9])" + re.escape(value), re.IGNORECASE)
+        for source in self._message, self._recent:
+            if found := word.search(source):
+                if value[-1:].isalnum() and not _GOES_ON.match(source, found.end()):
+                    return Hint(None, ("end of word", source[found.end() :][:1] == b" "), 0.6)
+                byte = _after(found[0], source[found.start() :])
+                return Hint(byte, ("word", source is self._message), 0.85)
+        return Hint(None, "unquoted string", 0.3)
+
+
+def latest_message(tokenizer: Tokenizer, prompt: Sequence[int]) -> bytes:
+    tokens = prompt[-_WINDOW:]
+    end = len(tokens)
+    for at in reversed(range(len(tokens))):
+        if tokens[at] in tokenizer.control_tokens:
+            if len(text := tokenizer.detokenize(tokens[at + 1 : end])) >= _SHORTEST_MESSAGE:
+                return text
+            end = at
+    return tokenizer.detokenize(tokens[:end])
+
+
+def _unused(candidates: list[tuple[bytes, str]], output: bytes) -> list[tuple[bytes, str]]:
+    """Each time that `output` has a candidate as a value, one mention of it is used."""
+    unused = []
+    for text, kind in candidates:
+        used = text in output and re.search(rb"(?<![\w.])" + re.escape(text) + rb"(?!\w)", output)
+        if used:
+            output = output[: used.start()] + output[used.end() :]
+        else:
+            unused.append((text, kind))
+    return unused
+
+
+def _after(start: bytes, whole: bytes) -> int | None:
+    return whole[len(start)] if len(whole) > len(start) else None
