@@ -19,13 +19,14 @@ from edgeserve.errors import EdgeserveError, ModelError
 from edgeserve.fit import MemoryPlan, describe
 from edgeserve.fit.fitting import Fitted, draft_of, load_fitted, memory_for, workers_of
 from edgeserve.hub import entry_for, resolve, resolve_draft, shown
-from edgeserve.runtime import IsolatedTokenizer
+from edgeserve.runtime import HeadedContext, IsolatedTokenizer
 from edgeserve.scheduler.process import EngineLoop, EngineProcess, wait_for_load
 from edgeserve.scheduler.queue import Defaults, RequestQueue
 from edgeserve.scheduler.watchdog import WatchedChild, send_heartbeats
 from edgeserve.speculation.draft_model import ModelDrafter
 from edgeserve.speculation.drafter import Drafter
 from edgeserve.speculation.grammar import GrammarDrafter
+from edgeserve.speculation.heads import HeadDrafter
 from edgeserve.speculation.lookup import LookupDrafter
 from edgeserve.speculation.policy import Policy
 
@@ -132,6 +133,8 @@ def _load_engine(model: str, config: Config) -> tuple[Engine, ModelInfo]:
     draft = fitted.draft and draft_of(model, config)
     no_draft = "none (the grammar and lookup still draft)" if policy else "none (speculation is off)"
     shown_draft = shown(draft) if draft else no_draft
+    if isinstance(fitted.target, HeadedContext):
+        shown_draft = fitted.target.description
     return engine, ModelInfo(
         fitted.target.n_ctx, fitted.plan, shown(model), shown_draft, describe(fitted.plan)
     )
@@ -165,6 +168,8 @@ def _files(model: str, config: Config) -> tuple[Path, Path | None]:
 def _drafters(fitted: Fitted) -> list[Drafter]:
     tokenizer = fitted.target.tokenizer
     drafters: list[Drafter] = [GrammarDrafter(tokenizer), LookupDrafter(tokenizer)]
+    if isinstance(fitted.target, HeadedContext):
+        drafters.append(HeadDrafter(fitted.target.head))
     return [*drafters, ModelDrafter(fitted.draft, tokenizer)] if fitted.draft else drafters
 
 

@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from edgeserve.child import apart
-from edgeserve.config import Config
+from edgeserve.config import Config, Switch
 from edgeserve.errors import EdgeserveError, ModelError
 from edgeserve.fit import (
     GIB,
     Budget,
     MemoryPlan,
     Overrides,
+    Profile,
     Search,
     Setup,
     size_of,
@@ -21,7 +22,21 @@ from edgeserve.fit import (
 )
 from edgeserve.hub import Memory, entry_for
 from edgeserve.progress import progress
-from edgeserve.runtime import AllocationError, Device, DryRun, LlamaContext, Model, devices, worker_devices
+from edgeserve.runtime import (
+    AllocationError,
+    Device,
+    DryRun,
+    HeadedContext,
+    HeadError,
+    HeadFile,
+    LlamaContext,
+    Model,
+    SidecarDryRun,
+    devices,
+    worker_devices,
+)
+from edgeserve.runtime.gguf_file import GgufFile
+from edgeserve.runtime.head_file import head_files, read_head
 
 _MOST_GPUS = 15  # ggml's scheduler takes 16 devices
 _STEP_DOWN = 0.85
@@ -30,22 +45,49 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Fitted:
-    target: LlamaContext
+    target: LlamaContext | HeadedContext
     draft: LlamaContext | None
     plan: MemoryPlan
     spare_ram: int
 
 
 def load_fitted(target: Path, draft: Path | None, config: Config) -> Fitted:
-    budget = budget_for(config)
-    search = Search(DryRun(target), DryRun(draft) if draft else None, budget, overrides_for(config, budget))
-    while True:
-        plan = plan_for(search)
+    """With a trained head, if `draft` is one or the model has one. Otherwise `draft` is a draft model."""
+    budget, model = budget_for(config), DryRun(target)
+    search = Search(model, None, budget, overrides_for(config, budget))
+    if head := head_for(model, draft, config):
         try:
-            contexts = _open(target, plan.target), _open(draft, plan.draft) if draft and plan.draft else None
-            return Fitted(*contexts, plan, search.budget.less(plan.totals).room[0])
-        except AllocationError as error:
-            search = _stepped_down(search, plan, error.buffer)
+            return _load(with_head(search, head), target, head=head)
+        except HeadError as error:
+            _go_without_head(error, config)
+    return _load(replace(search, draft=DryRun(draft) if draft else None), target, draft)
+
+
+def head_for(model: DryRun, draft: Path | None, config: Config) -> DryRun | None:
+    """The dry run of the head that --draft names; or, without that flag, of the best that the model has."""
+    if config.draft == "none" or config.speculate is Switch.OFF:
+        return None
+    for path in filter(None, [draft]) if config.draft else head_files(model.contents):
+        try:
+            if head := read_head(path, model.contents):
+                return DryRun(model.contents, head) if head.is_inside else SidecarDryRun(head, model)
+        except ModelError as error:
+            _go_without_head(error, config)
+    return None
+
+
+def with_head(search: Search, head: DryRun, profile: Profile | None = None) -> Search:
+    """As a draft model does, a head gives way to the context. `profile` stands for it in the search."""
+    if isinstance(head, SidecarDryRun):
+        return replace(search, draft=profile or head)
+    headed = replace(search, target=profile or head)
+    plan = headed.best()
+    if plan and plan.target.n_ctx >= search.wanted_capacity:
+        return headed
+    if not (plain := search.best()) or (plan and plan.target.n_ctx >= plain.target.n_ctx):
+        return headed if plan else search
+    _log.warning("Memory has no room for the model's MTP head, so it is left out.")
+    return search
 
 
 def plan_for(search: Search) -> MemoryPlan:
@@ -113,12 +155,45 @@ def _memory(config: Config) -> Memory:
     return Memory.of(budget_for(config).devices)
 
 
+def _go_without_head(error: ModelError, config: Config) -> None:
+    if config.draft:
+        raise error
+    _log.warning("Going on without a trained head. %s", error)
+
+
+def _load(search: Search, target: Path, draft: Path | None = None, head: DryRun | None = None) -> Fitted:
+    while True:
+        plan = plan_for(search)
+        spare_ram = search.budget.less(plan.totals).room[0]
+        try:
+            if head and head.head and (plan.draft or search.target is head):
+                return Fitted(_open_with(head.head, target, plan), None, plan, spare_ram)
+            contexts = _open(target, plan.target), _open(draft, plan.draft) if draft and plan.draft else None
+            return Fitted(*contexts, plan, spare_ram)
+        except AllocationError as error:
+            search = _stepped_down(search, plan, error.buffer)
+
+
 def _open(path: Path, setup: Setup) -> LlamaContext:
+    return LlamaContext(_model(path, setup), setup.n_ctx, setup.settings)
+
+
+def _open_with(head: HeadFile, path: Path, plan: MemoryPlan) -> HeadedContext:
+    model, setup = _model(path, plan.target, load_mtp=head.is_inside), plan.draft or plan.target
+    target = LlamaContext(model, plan.target.n_ctx, plan.target.settings)
+    if head.is_inside:
+        return HeadedContext(target, head, model.file, setup.settings)
+    with progress(f"Loading {head.contents.path.name}") as report:
+        file = GgufFile(head.contents.path, setup.placement, report, load_mtp=True)
+    return HeadedContext(target, head, file, setup.settings)
+
+
+def _model(path: Path, setup: Setup, load_mtp: bool = False) -> Model:
     with progress(f"Loading {path.name}") as report:
-        model = Model(path, setup.placement, report)
+        model = Model(path, setup.placement, report, load_mtp)
     if 0 < model.trained_context < setup.n_ctx:
         _log.warning("The model was trained on %d tokens: it may ramble beyond them.", model.trained_context)
-    return LlamaContext(model, setup.n_ctx, setup.settings)
+    return model
 
 
 def _stepped_down(search: Search, plan: MemoryPlan, failed_buffer: str) -> Search:

@@ -3,7 +3,9 @@
 from edgeserve.runtime.build import Build, build
 from edgeserve.runtime.context import LlamaContext, Model
 from edgeserve.runtime.devices import Device, cpu_threads, devices, gpu_count
-from edgeserve.runtime.dry_run import Buffers, DryRun, WeightSizes
+from edgeserve.runtime.dry_run import Buffers, DryRun, SidecarDryRun, WeightSizes
+from edgeserve.runtime.head import HeadedContext
+from edgeserve.runtime.head_file import HeadError, HeadFile
 from edgeserve.runtime.placement import AllocationError, Placement
 from edgeserve.runtime.quantize import quantize
 from edgeserve.runtime.rpc import run_worker, worker_devices
@@ -17,12 +19,16 @@ __all__ = [
     "Build",
     "Device",
     "DryRun",
+    "HeadError",
+    "HeadFile",
+    "HeadedContext",
     "IsolatedTokenizer",
     "LlamaContext",
     "LlamaTokenizer",
     "Model",
     "Placement",
     "Settings",
+    "SidecarDryRun",
     "WeightSizes",
     "build",
     "cpu_threads",

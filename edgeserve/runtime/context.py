@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from edgeserve.runtime.rpc import wait_for
 from edgeserve.runtime.settings import MAX_OUTPUTS, Settings, is_recurrent, new_context
 from edgeserve.runtime.tokenizer import LlamaTokenizer
 
-_SEQUENCE = 0
+SEQUENCE = 0
 _DEFAULTS = Settings()
 
 
@@ -26,24 +27,21 @@ class Model:
         path: Path,
         placement: Placement | None = None,
         on_progress: Callable[[float], None] = lambda fraction: None,
+        load_mtp: bool = False,
     ) -> None:
-        self.file = GgufFile(path, placement, on_progress)
+        self.file = GgufFile(path, placement, on_progress, load_mtp=load_mtp)
         self.workers = placement.workers if placement else []
         self.tokenizer = LlamaTokenizer(self.file)
         self.trained_context: int = llama.llama_model_n_ctx_train(self.file.handle)
-        #: Changes when the files do. Hashing tens of gigabytes would take too long.
-        self.identity = " ".join(
-            f"{part.resolve()} {part.stat().st_size} {part.stat().st_mtime_ns}" for part in self.file.parts
-        )
 
 
 class LlamaContext:
-    """Implements `edgeserve.decode.LlamaContext`, which documents the methods."""
+    """Implements `edgeserve.engine.interfaces.Context`, which documents the methods."""
 
     def __init__(self, model: Model, n_ctx: int, settings: Settings = _DEFAULTS) -> None:
-        self._handle = new_context(model.file, n_ctx, settings)
-        free_with(self, llama.llama_free, self._handle, needs=model)
-        self._memory = llama.llama_get_memory(self._handle)
+        self.handle = new_context(model.file, n_ctx, settings)
+        free_with(self, llama.llama_free, self.handle, needs=model)
+        self._memory = llama.llama_get_memory(self.handle)
         if not self._memory:
             raise ModelError(
                 "This model does not write text (it may be for embeddings). Choose a chat model."
@@ -52,18 +50,18 @@ class LlamaContext:
         free_with(self, llama.llama_batch_free, self._batch)
         for index in range(settings.batch_size):
             self._batch.n_seq_id[index] = 1
-            self._batch.seq_id[index][0] = _SEQUENCE
+            self._batch.seq_id[index][0] = SEQUENCE
 
         self._workers = model.workers
         self.tokenizer = model.tokenizer
         self.n_ctx = n_ctx
         self.batch_size = settings.batch_size
         recurrent = is_recurrent(model.file)
-        self.rewind_limit: int | None = llama.llama_n_rs_seq(self._handle) if recurrent else None
+        self.rewind_limit: int | None = llama.llama_n_rs_seq(self.handle) if recurrent else None
         self._window: int = 0 if recurrent else llama.llama_model_n_swa(model.file.handle)
         self.max_outputs = self.rewind_limit + 1 if self.rewind_limit else MAX_OUTPUTS
         layout = settings.flash_attention, settings.key_type, settings.value_type
-        origin = model.identity, VERSION, layout
+        origin = model.file.identity, VERSION, layout
         #: Equal for contexts that can load each other's states.
         self.fingerprint = hashlib.sha256(repr(origin).encode()).hexdigest()[:24]
         # The first pass pages the weights in. Made now, it delays no request and misleads no timing.
@@ -80,40 +78,53 @@ class LlamaContext:
             batch.pos[index] = start + index
             batch.logits[index] = index >= len(tokens) - outputs
         with first_error() as reason:
-            status = llama.llama_decode(self._handle, batch)
+            status = llama.llama_decode(self.handle, batch)
         if status:
             raise ModelError(f"The model failed to read a batch (code {status}): {reason()}. Try again.")
         if not outputs:
-            llama.llama_synchronize(self._handle)  # a GPU would still be at work, unseen by our timings
+            llama.llama_synchronize(self.handle)  # a GPU would still be at work, unseen by our timings
             wait_for(self._workers)
             return np.empty((0, self.tokenizer.size), np.float32)
-        return np.ctypeslib.as_array(llama.llama_get_logits(self._handle), (outputs, self.tokenizer.size))
+        return np.ctypeslib.as_array(llama.llama_get_logits(self.handle), (outputs, self.tokenizer.size))
 
     def rewind(self, length: int) -> bool:
         # A saved state holds only a sliding window's last cells, and llama.cpp would rewind past them.
         window_start = max(0, length - self._window)
-        if self._window and llama.llama_memory_seq_pos_min(self._memory, _SEQUENCE) > window_start:
+        if self._window and llama.llama_memory_seq_pos_min(self._memory, SEQUENCE) > window_start:
             return False
-        return bool(llama.llama_memory_seq_rm(self._memory, _SEQUENCE, length, -1))
+        return bool(llama.llama_memory_seq_rm(self._memory, SEQUENCE, length, -1))
 
     def state_size(self, whole: bool) -> int:
-        return int(llama.llama_state_seq_get_size_ext(self._handle, _SEQUENCE, _flags(whole)))
+        return state_size(self.handle, whole)
 
     def save(self, whole: bool) -> bytearray:
-        state = bytearray(self.state_size(whole))
-        if not self._copy(llama.llama_state_seq_get_data_ext, state, whole):
-            raise ModelError("llama.cpp could not save the model's state. Try again.")
-        return state
+        return save_state(self.handle, whole)
 
-    def load(self, state: bytearray, whole: bool) -> bool:
-        return bool(state) and self._copy(llama.llama_state_seq_set_data_ext, state, whole)
+    def load(self, state: bytearray | memoryview, whole: bool) -> bool:
+        return load_state(self.handle, state, whole)
 
     def clear(self) -> None:
         llama.llama_memory_clear(self._memory, self.rewind_limit is not None)
 
-    def _copy(self, in_or_out: Callable[..., int], state: bytearray, whole: bool) -> bool:
-        start = ctypes.pointer(ctypes.c_uint8.from_buffer(state))
-        return bool(in_or_out(self._handle, start, len(state), _SEQUENCE, _flags(whole)))
+
+def state_size(context: Any, whole: bool) -> int:
+    return int(llama.llama_state_seq_get_size_ext(context, SEQUENCE, _flags(whole)))
+
+
+def save_state(context: Any, whole: bool) -> bytearray:
+    state = bytearray(state_size(context, whole))
+    if not _copy(llama.llama_state_seq_get_data_ext, context, state, whole):
+        raise ModelError("llama.cpp could not save the model's state. Try again.")
+    return state
+
+
+def load_state(context: Any, state: bytearray | memoryview, whole: bool) -> bool:
+    return bool(state) and _copy(llama.llama_state_seq_set_data_ext, context, state, whole)
+
+
+def _copy(in_or_out: Callable[..., int], context: Any, state: bytearray | memoryview, whole: bool) -> bool:
+    start = ctypes.pointer(ctypes.c_uint8.from_buffer(state))
+    return bool(in_or_out(context, start, len(state), SEQUENCE, _flags(whole)))
 
 
 def _flags(whole: bool) -> int:

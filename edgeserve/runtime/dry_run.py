@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from edgeserve.errors import ModelError
-from edgeserve.gguf_header import Header, read_file_header
-from edgeserve.runtime.gguf_file import GgufFile, parts
-from edgeserve.runtime.native import llama, recording
+from edgeserve.runtime.gguf_file import GgufFile
+from edgeserve.runtime.head import KEPT_STATES, new_head_context
+from edgeserve.runtime.head_file import Contents, HeadFile
+from edgeserve.runtime.native import free_with, llama, recording
 from edgeserve.runtime.placement import EXPERTS, NO_GPU, Placement
 from edgeserve.runtime.settings import Settings, new_context
 
@@ -46,33 +47,62 @@ class Buffers:
 
 
 class DryRun:
-    def __init__(self, path: Path) -> None:
-        headers = {part: read_file_header(part) for part in parts(path)}
-        header, sizes = next(iter(headers.values())), dict[str, int]()
-        for part, each in headers.items():
-            sizes |= each.tensor_sizes(part.stat().st_size)
-        self._path, self._overrides = path, _without_tokenizer(header)
+    """Of a model, and of the head in its own file if `head` is that."""
+
+    def __init__(self, source: Path | Contents, head: HeadFile | None = None) -> None:
+        self.contents = source if isinstance(source, Contents) else Contents(source)
+        if self.contents.is_head and not head:
+            raise ModelError(
+                f"{self.contents.path} is a draft head, which cannot run alone. "
+                "Name the model that it was trained for, and give this file to --draft."
+            )
+        self.head, self._overrides = head, _without_tokenizer(self.contents)
         with recording() as log:
-            file = self._open(NO_GPU)
+            file = self.open(NO_GPU)
         self.trained_context: int = llama.llama_model_n_ctx_train(file.handle)
         blocks = llama.llama_model_n_layer(file.handle) + llama.llama_model_n_layer_nextn(file.handle)
         unused = _UNUSED_TENSOR.findall("\n".join(log))
-        used = {name: size for name, size in sizes.items() if name not in unused}
+        used = {name: size for name, size in self.contents.tensors.items() if name not in unused}
         self.weights = _weigh(used, blocks)
 
     def measure(self, placement: Placement, n_ctx: int, settings: Settings) -> Buffers:
-        file = self._open(placement)
-        if placement.gpu_layers and settings.flash_attention == "auto" and settings.value_type[0] == "q":
-            _require_flash_attention(file, n_ctx, settings)
-        log = _log_of_context(file, n_ctx, settings)
+        log = self._log(self.open(placement), placement, n_ctx, settings)
         compute = [0] * len(placement.devices)
         for buffer, mib in _COMPUTE_SIZE.findall("\n".join(log)):
             compute[placement.owner(buffer)] += round(float(mib) * _MIB)
+        if self.head:  # the target's hidden states: llama.cpp's, our copy, and a batch for the head
+            compute[0] += 4 * self.head.width * (3 * settings.batch_size + KEPT_STATES)
         return Buffers(_cache(log, len(self.weights.layers)), tuple(compute))
 
-    def _open(self, placement: Placement) -> GgufFile:
-        unread = {"no_alloc": True, "load_mode": llama.LLAMA_LOAD_MODE_NONE}
-        return GgufFile(self._path, placement, kv_overrides=self._overrides, **unread)
+    def open(self, placement: Placement) -> GgufFile:
+        unread = {"no_alloc": True, "load_mode": llama.LLAMA_LOAD_MODE_NONE, "load_mtp": bool(self.head)}
+        return GgufFile(self.contents.path, placement, kv_overrides=self._overrides, **unread)
+
+    def _log(self, file: GgufFile, placement: Placement, n_ctx: int, settings: Settings) -> list[str]:
+        if placement.gpu_layers and settings.flash_attention == "auto" and settings.value_type[0] == "q":
+            _require_flash_attention(file, n_ctx, settings)
+        log = _log_of_context(file, n_ctx, settings)
+        return log + _log_of_head(self.head, file, None, n_ctx, settings) if self.head else log
+
+
+class SidecarDryRun(DryRun):
+    """Of a head in a file of its own."""
+
+    def __init__(self, head: HeadFile, target: DryRun) -> None:
+        super().__init__(head.contents, head)
+        self.trained_context = 0  # it goes as far as the target does
+        self._sidecar, file = head, target.open(NO_GPU)
+        self._target = new_context(file, 0, Settings())  # which lends it embeddings and an output layer
+        free_with(self, llama.llama_free, self._target, needs=file)
+
+    def _log(self, file: GgufFile, placement: Placement, n_ctx: int, settings: Settings) -> list[str]:
+        return _log_of_head(self._sidecar, file, self._target, n_ctx, settings)
+
+
+def _log_of_head(head: HeadFile, file: GgufFile, target: Any, n_ctx: int, settings: Settings) -> list[str]:
+    with recording() as log:
+        llama.llama_free(new_head_context(head, file, target, n_ctx, settings))
+    return log
 
 
 def _log_of_context(file: GgufFile, n_ctx: int, settings: Settings) -> list[str]:
@@ -91,13 +121,13 @@ def _require_flash_attention(file: GgufFile, n_ctx: int, settings: Settings) -> 
         )
 
 
-def _without_tokenizer(header: Header) -> Any:
+def _without_tokenizer(contents: Contents) -> Any:
     """Overrides that keep only the vocabulary's size: to build it would take most of a dry run's time."""
     overrides = tokenizer, size, _end = (llama.llama_model_kv_override * 3)()
     tokenizer.key, tokenizer.tag = b"tokenizer.ggml.model", llama.LLAMA_KV_OVERRIDE_TYPE_STR
     tokenizer.value.val_str = b"none"
-    if isinstance(tokens := header.metadata.get("tokenizer.ggml.tokens"), range) and tokens:
-        architecture = str(header.metadata.get("general.architecture")).encode()[:100]
+    if isinstance(tokens := contents.metadata.get("tokenizer.ggml.tokens"), range) and tokens:
+        architecture = contents.architecture.encode()[:100]
         size.key, size.tag = architecture + b".vocab_size", llama.LLAMA_KV_OVERRIDE_TYPE_INT
         size.value.val_i64 = len(tokens)
     return overrides

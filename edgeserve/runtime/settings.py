@@ -27,8 +27,8 @@ def is_recurrent(file: GgufFile) -> bool:
     return bool(llama.llama_model_is_recurrent(file.handle) or llama.llama_model_is_hybrid(file.handle))
 
 
-def new_context(file: GgufFile, n_ctx: int, settings: Settings) -> Any:
-    """A native context, which the caller frees."""
+def new_context(file: GgufFile, n_ctx: int, settings: Settings, **fields: Any) -> Any:
+    """A native context, which the caller frees. `fields` are `llama_context_params`'s."""
     params = llama.llama_context_default_params()
     params.n_ctx = max(n_ctx, settings.batch_size)
     params.n_batch = params.n_ubatch = settings.batch_size
@@ -37,6 +37,8 @@ def new_context(file: GgufFile, n_ctx: int, settings: Settings) -> Any:
     params.n_threads = params.n_threads_batch = settings.threads or cpu_threads()
     params.flash_attn_type = _FLASH_ATTENTION[settings.flash_attention]
     params.type_k, params.type_v = _ggml_type(settings.key_type), _ggml_type(settings.value_type)
+    for name, value in fields.items():
+        setattr(params, name, value)
     with first_error() as reason, recording() as log:
         handle = llama.llama_init_from_model(file.handle, params)
     if not handle:

@@ -29,7 +29,7 @@ def deepseek32(net):
 
 
 def deepseek4(net):
-    _, sparse, coarse = _deepseek4_trunk(net, "deepseek4", ratios=[0, 4, 128], hashed_layers=1)
+    _, sparse, coarse = deepseek4_trunk(net, "deepseek4", ratios=[0, 4, 128], hashed_layers=1)
     parts.compressor(net, f"{sparse}.attn_compressor", HEAD, positions=4, overlap=True)
     parts.compressor(net, f"{sparse}.indexer_compressor", INDEX_HEAD, positions=4, overlap=True)
     parts.indexer(net, sparse)
@@ -38,7 +38,7 @@ def deepseek4(net):
 
 
 def deepseek41(net):
-    _, paired, single = _deepseek4_trunk(net, "deepseek41", ratios=[0, 2, 1], hashed_layers=0)
+    _, paired, single = deepseek4_trunk(net, "deepseek41", ratios=[0, 2, 1], hashed_layers=0)
     net.settings |= {"attention.kv_source_layers": [1, 2], "attention.indexer.source_layers": [1, 2]}
     for layer in (paired, single):
         parts.compressor(net, f"{layer}.attn_compressor", HEAD, gated=layer == paired)
@@ -47,7 +47,7 @@ def deepseek41(net):
     parts.engram(net, 1)
 
 
-def _deepseek4_trunk(net, architecture, *, ratios, hashed_layers):
+def deepseek4_trunk(net, architecture, *, ratios, hashed_layers):
     """A layer for each ratio: how many tokens it compresses into one key, or 0 for the window alone."""
     layers = net.begin(architecture, len(ratios))
     net.settings |= {

@@ -31,7 +31,11 @@ def write_toy(name, path, *, small=False, tensors_a_file=0, **shape):
     vocabulary = family.tokenizer.vocabulary(small=small)
     network = Network(len(vocabulary.tokens))
     family.architecture(network, **shape)
+    return write_network(network, name, vocabulary, path, tensors_a_file=tensors_a_file)
 
+
+def write_network(network, name, vocabulary, path, *, tensors_a_file=0, mask=None):
+    family = FAMILIES[name]
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(GGUFWriter(path, network.architecture, split_max_tensors=tensors_a_file)) as writer:
@@ -40,6 +44,8 @@ def write_toy(name, path, *, small=False, tensors_a_file=0, **shape):
         for key, value in network.settings.items():
             _add(writer, f"{network.architecture}.{key}", value)
         _add_tokenizer(writer, family.tokenizer, vocabulary)
+        if mask is not None:
+            writer.add_mask_token_id(mask)
         writer.add_chat_template(family.template)
         for tensor, values in network.tensors():
             writer.add_tensor(tensor, values)

@@ -1,5 +1,6 @@
 """A network under construction: its GGUF settings, and tensors that are drawn only when asked for."""
 
+import re
 import zlib
 
 import numpy as np
@@ -49,6 +50,15 @@ class Network:
 
     def constant(self, name, *shape, value, dtype=np.float32):
         self._draws[name] = lambda: np.full(shape[::-1], value, dtype)
+
+    def change(self, pattern, function):
+        """Pass each tensor whose name matches through `function`."""
+        for name, draw in list(self._draws.items()):
+            if re.search(pattern, name):
+                self._draws[name] = lambda draw=draw: np.asarray(function(old := draw()), old.dtype)
+
+    def remove(self, pattern):
+        self._draws = {name: draw for name, draw in self._draws.items() if not re.search(pattern, name)}
 
     def tensors(self):
         return ((name, draw()) for name, draw in self._draws.items())
