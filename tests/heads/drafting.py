@@ -22,7 +22,7 @@ class Always(Speculator):
         self.drafter.begin(request)
         self.drafts = []
 
-    def propose(self, sequence, room):
+    def propose(self, sequence, room, *_):
         draft = Draft(sequence.output, sequence.matcher, sequence.sampler, min(room, self.length))
         while draft.room and (proposed := self.drafter.propose(draft)):
             draft.add(proposed[0])
