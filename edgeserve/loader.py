@@ -17,9 +17,10 @@ from edgeserve.engine.interfaces import Tokenizer
 from edgeserve.engine.prompt_cache import DiskCache, PromptCache, prompt_cache_folder
 from edgeserve.errors import EdgeserveError, ModelError
 from edgeserve.fit import MemoryPlan, describe
-from edgeserve.fit.fitting import Fitted, draft_of, load_fitted, memory_for, workers_of
+from edgeserve.fit.fitting import Fitted, choose, draft_of, load_fitted, workers_of
 from edgeserve.hub import entry_for, resolve, resolve_draft, shown
 from edgeserve.runtime import HeadedContext, IsolatedTokenizer
+from edgeserve.runtime.gguf_file import parts
 from edgeserve.scheduler.process import EngineLoop, EngineProcess, wait_for_load
 from edgeserve.scheduler.queue import Defaults, RequestQueue
 from edgeserve.scheduler.watchdog import WatchedChild, send_heartbeats
@@ -32,6 +33,21 @@ from edgeserve.speculation.policy import Policy
 
 _MOST_CACHE_RAM = 8 * 2**30
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """What the names stood for at the start. Later they could stand for other files."""
+
+    target: Path
+    draft: Path | None
+    # As they are shown:
+    name: str
+    draft_name: str | None
+
+    def versions(self) -> dict[Path, int]:
+        files = (part for path in (self.target, self.draft) if path for part in parts(path))
+        return {file: file.stat().st_mtime_ns for file in files}
 
 
 @dataclass(frozen=True)
@@ -53,10 +69,10 @@ class RunningModel:
 
 def start(model: str, config: Config) -> RunningModel:
     """Download what is missing, and load the model in a process of its own."""
-    path = obtain(model, config)
-    version, child = path.stat().st_mtime_ns, _spawn(model, config)
+    files = obtain(model, config)
+    versions, child = files.versions(), _spawn(files, config)
     try:
-        tokenizer = IsolatedTokenizer(path)  # while the child loads
+        tokenizer = IsolatedTokenizer(files.target)  # while the child loads
         info: ModelInfo = wait_for_load(child)
         planner = planner_for(model, tokenizer, info.n_ctx, config)
     except BaseException:
@@ -65,10 +81,11 @@ def start(model: str, config: Config) -> RunningModel:
 
     def spawn_again() -> Child:
         """Requests are planned for this tokenizer and context size, so a later child must have them too."""
-        if path.stat().st_mtime_ns != version:
-            raise ModelError(f"{path} has changed since the server started. Restart the server.")
+        for path, version in versions.items():
+            if path.stat().st_mtime_ns != version:
+                raise ModelError(f"{path} has changed since the server started. Restart the server.")
         _log.info("Loading the model again.")
-        return _spawn(model, replace(config, ctx=info.n_ctx))
+        return _spawn(files, replace(config, ctx=info.n_ctx))
 
     process = EngineProcess(child, spawn_again)
     defaults = Defaults(config.sampling, None if config.reasoning_budget < 0 else config.reasoning_budget)
@@ -78,16 +95,20 @@ def start(model: str, config: Config) -> RunningModel:
 
 def load(model: str, config: Config) -> tuple[LocalChat, ModelInfo]:
     """In this process, for measurements and tests. If llama.cpp aborts, so does the caller."""
-    engine, info = _load_engine(model, config)
+    engine, info = _load_engine(obtain(model, config), config)
     return LocalChat(planner_for(model, engine.context.tokenizer, info.n_ctx, config), engine), info
 
 
-def obtain(model: str, config: Config) -> Path:
-    """Check what needs no model, and then download what is missing. Returns the model's file."""
+def obtain(model: str, config: Config) -> ModelFiles:
+    """Check what needs no model, and then download what is missing."""
     if config.dialect:
         named(config.dialect)
     _read_template(config.chat_template)
-    return _files(model, config)[0]
+    best, draft = partial(choose, config), None
+    target = resolve(model, best).absolute()
+    if (name := draft_of(model, config)) and config.speculate is Switch.ON:
+        draft = resolve(name, best).absolute() if config.draft else resolve_draft(model)
+    return ModelFiles(target, draft, shown(model), shown(name) if name and draft else None)
 
 
 def planner_for(model: str, tokenizer: Tokenizer, n_ctx: int, config: Config) -> Planner:
@@ -105,11 +126,11 @@ def start_logging(level: int = logging.INFO) -> None:
 def main(pipe: Pipe) -> None:
     """The engine's process."""
     send_heartbeats(pipe)
-    model, config, log_level = pipe.receive()
+    files, config, log_level = pipe.receive()
     start_logging(log_level)
     loop = EngineLoop(pipe)
     try:
-        engine, info = _load_engine(model, config)
+        engine, info = _load_engine(files, config)
     except EdgeserveError as error:
         pipe.send(error)
         return
@@ -118,26 +139,23 @@ def main(pipe: Pipe) -> None:
     loop.run(engine)
 
 
-def _spawn(model: str, config: Config) -> Child:
+def _spawn(files: ModelFiles, config: Config) -> Child:
     child = WatchedChild(__name__, workers_of(config))
-    child.pipe.send((model, config, _log.getEffectiveLevel()))
+    child.pipe.send((files, config, _log.getEffectiveLevel()))
     return child
 
 
-def _load_engine(model: str, config: Config) -> tuple[Engine, ModelInfo]:
-    fitted = load_fitted(*_files(model, config), config)
+def _load_engine(files: ModelFiles, config: Config) -> tuple[Engine, ModelInfo]:
+    fitted = load_fitted(files.target, files.draft, config)
     policy = Policy(_drafters(fitted)) if config.speculate is Switch.ON else None
     engine = Engine(fitted.target, policy, cache=_prompt_cache(fitted, config))
     if policy:
         engine.warm_up()
-    draft = fitted.draft and draft_of(model, config)
     no_draft = "none (the grammar and lookup still draft)" if policy else "none (speculation is off)"
-    shown_draft = shown(draft) if draft else no_draft
+    draft = (fitted.draft and files.draft_name) or no_draft
     if isinstance(fitted.target, HeadedContext):
-        shown_draft = fitted.target.description
-    return engine, ModelInfo(
-        fitted.target.n_ctx, fitted.plan, shown(model), shown_draft, describe(fitted.plan)
-    )
+        draft = fitted.target.description
+    return engine, ModelInfo(fitted.target.n_ctx, fitted.plan, files.name, draft, describe(fitted.plan))
 
 
 def _read_template(path: Path | None) -> str | None:
@@ -155,14 +173,6 @@ def _read_template(path: Path | None) -> str | None:
     if not source.strip():
         raise EdgeserveError(f"{path} is empty. Give --chat-template a Jinja file, or leave it out.")
     return source
-
-
-def _files(model: str, config: Config) -> tuple[Path, Path | None]:
-    measure = partial(memory_for, config)
-    target = resolve(model, measure)
-    if config.draft == "none" or config.speculate is Switch.OFF:
-        return target, None
-    return target, resolve(config.draft, measure) if config.draft else resolve_draft(model)
 
 
 def _drafters(fitted: Fitted) -> list[Drafter]:

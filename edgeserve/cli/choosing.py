@@ -5,11 +5,12 @@ import sys
 import typer
 
 from edgeserve.config import Config
-from edgeserve.fit.fitting import memory_for
-from edgeserve.hub import Memory, catalogue
-from edgeserve.hub.advice import by_strength, recommend
+from edgeserve.fit import Budget, Overrides
+from edgeserve.fit.fitting import measured
+from edgeserve.fit.offers import best_offer, recommend
+from edgeserve.hub.cache import installed
+from edgeserve.hub.catalogue import Entry, by_strength, catalogue
 from edgeserve.hub.names import Name
-from edgeserve.hub.store import installed
 from edgeserve.hub.weights import gigabytes
 
 _STARTER = "smollm2"
@@ -17,29 +18,30 @@ _STARTER = "smollm2"
 
 def choose_model(config: Config) -> str:
     """Offer the best model that fits. Without a yes, take the best that is here, or else the starter."""
-    memory = memory_for(config)
-    fallback = _best_installed(memory)
-    if not (suggested := recommend(memory)):
-        _say(f"No DeepSeek or Kimi model runs well with {memory}, so this serves {fallback}.")
+    budget, overrides = measured(config)
+    here = (entry.name for entry in by_strength() if _is_here_and_fits(entry, budget, overrides))
+    fallback = next(here, _STARTER)
+    if not (suggested := recommend(budget, overrides)):
+        _say(f"No DeepSeek or Kimi model runs well with {budget}, so this serves {fallback}.")
         return fallback
-    entry, estimate = suggested
+    entry, offer = suggested
     if catalogue()[fallback].rank >= entry.rank:
         return fallback
-    _say(
-        f"The best model for {memory} is {entry.name} "
-        f"({estimate.quantization}, {gigabytes(estimate.weights)}, {estimate.placement})."
-    )
+    quantization, size = offer.candidate.quantization, gigabytes(offer.candidate.size)
+    _say(f"The best model for {budget} is {entry.name} ({quantization}, {size}, {offer.residence}).")
     if not _attended():
-        _say(f"To download it: edgeserve pull {entry.name}:{estimate.quantization}")
+        _say(f"To download it: edgeserve pull {entry.name}:{quantization}")
         _say(f"Until then, this serves {fallback}.")
         return fallback
-    agreed = typer.confirm(f"Download it? If not, this serves {fallback}.", err=True)
-    return entry.name if agreed else fallback
+    if not typer.confirm(f"Download it? If not, this serves {fallback}.", err=True):
+        return fallback
+    # The bare name would take a quantization that is here, which does not fit.
+    return f"{entry.name}:{quantization}" if installed(Name(entry.name)) else entry.name
 
 
-def _best_installed(memory: Memory) -> str:
-    here = (entry for entry in by_strength() if installed(Name(entry.name)))
-    return next((entry.name for entry in here if entry.estimate(memory).fits), _STARTER)
+def _is_here_and_fits(entry: Entry, budget: Budget, overrides: Overrides) -> bool:
+    here = [entry.candidate(each.quantization, each.size) for each in installed(Name(entry.name))]
+    return bool(here) and best_offer(here, budget, overrides).fits
 
 
 def _attended() -> bool:

@@ -1,5 +1,6 @@
 """`edgeserve fit`."""
 
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from edgeserve.cli.options import Flags, ModelArgument
@@ -10,22 +11,26 @@ def fit(model: ModelArgument, config: Annotated[Config, Flags("fit")]) -> None:
     """Show how a model would be laid out in memory, without loading or downloading its weights."""
     from edgeserve.fit import OnImaginedGpus, Profile, RoughProfile, Search, describe
     from edgeserve.fit.fitting import budget_for, draft_of, overrides_for, plan_for
-    from edgeserve.hub import Memory, estimate_for, find, shown
+    from edgeserve.fit.offers import best_offer
+    from edgeserve.hub.catalogue import Candidate, smallest
+    from edgeserve.hub.names import shown
+    from edgeserve.hub.store import candidates_for, find
     from edgeserve.runtime import DryRun
 
     budget = budget_for(config, may_imagine=True)
-    imagined = any(device.handle is None for device in budget.devices)
+    overrides, imagined = overrides_for(config, budget), any(each.handle is None for each in budget.devices)
 
-    def profile(title: str, name: str, memory: Memory) -> Profile:
-        if path := find(name, lambda: memory):
+    def best(candidates: Sequence[Candidate]) -> Candidate:
+        return best_offer(candidates, budget, overrides).candidate
+
+    def profile(title: str, name: str, choose: Callable[[Sequence[Candidate]], Candidate]) -> Profile:
+        if path := find(name, choose):
             print(f"{title:8}{shown(name)}{' (the GPU is imagined: an estimate)' if imagined else ''}")
             return OnImaginedGpus(DryRun(path)) if imagined else DryRun(path)
-        estimate = estimate_for(name, memory)
-        print(f"{title:8}{shown(name)} in {estimate.quantization} (not downloaded: a rough estimate)")
-        return OnImaginedGpus(RoughProfile(estimate))
+        candidate = choose(candidates_for(name))
+        print(f"{title:8}{shown(name)} in {candidate.quantization} (not downloaded: a rough estimate)")
+        return RoughProfile(candidate)
 
-    memory = Memory.of(budget.devices)
-    target, draft_name = profile("Model", model, memory), draft_of(model, config)
-    for_draft = memory if config.draft else Memory(0, 0)  # the catalogue's draft comes in its smallest size
-    draft = profile("Draft", draft_name, for_draft) if draft_name else None
-    print(f"Device  {describe(plan_for(Search(target, draft, budget, overrides_for(config, budget))))}")
+    target, draft_name = profile("Model", model, best), draft_of(model, config)
+    draft = profile("Draft", draft_name, best if config.draft else smallest) if draft_name else None
+    print(f"Device  {describe(plan_for(Search(target, draft, budget, overrides)))}")

@@ -8,7 +8,7 @@ import typer
 from edgeserve.printable import table
 
 if TYPE_CHECKING:
-    from edgeserve.hub.estimate import Memory
+    from edgeserve.fit import Budget, Overrides
 
 
 def models(
@@ -20,37 +20,39 @@ def models(
     """List the models that are installed, and those that fit this machine."""
     if check:
         raise typer.Exit(0 if _check() else 1)
-    from edgeserve.hub import Memory
-    from edgeserve.hub.advice import recommend
+    from edgeserve.config import Config
+    from edgeserve.fit.fitting import measured
+    from edgeserve.fit.offers import recommend
 
-    memory = Memory.here()
-    listing = _listing(memory)
+    budget, overrides = measured(Config())
+    listing = _listing(budget, overrides)
     if as_json:
         typer.echo(json.dumps(listing, indent=2))
         return
     typer.echo(table([("NAME", "INSTALLED", "BEST HERE", "SIZE", "RUNS"), *map(_row, listing)]))
-    typer.echo(f"\nEstimates for {memory}. A * marks an entry that is unchecked against the hub.")
-    if suggested := recommend(memory):
+    typer.echo(f"\nEstimates for {budget}. A * marks an entry that is unchecked against the hub.")
+    if suggested := recommend(budget, overrides):
         typer.echo(f"The strongest that runs well here: edgeserve serve {suggested[0].name}")
 
 
-def _listing(memory: "Memory") -> list[dict[str, Any]]:
+def _listing(budget: "Budget", overrides: "Overrides") -> list[dict[str, Any]]:
     """The catalogue, and then any other GGUF model in huggingface-hub's cache."""
+    from edgeserve.fit.offers import best_offer
     from edgeserve.hub import catalogue
-    from edgeserve.hub.hub_cache import repositories
+    from edgeserve.hub.cache import installed, repositories
     from edgeserve.hub.names import Name
-    from edgeserve.hub.store import installed
 
     def sizes(model: str) -> dict[str, int]:
         return {weights.quantization: weights.size for weights in installed(Name(model))}
 
     listing: list[dict[str, Any]] = []
     for entry in catalogue().values():
-        best = entry.estimate(memory)
+        best = best_offer(entry.candidates, budget, overrides)
         fields = ("name", "repository", "quantizations", "dialect", "draft", "checked")
         listing.append(
             {field: getattr(entry, field) for field in fields}
-            | {"installed": sizes(entry.name), "best": best.quantization, "placement": best.placement}
+            | {"installed": sizes(entry.name)}
+            | {"best": best.candidate.quantization, "placement": best.residence}
         )
     known = {model["repository"] for model in listing}
     others = ({"name": name, "installed": sizes(name)} for name in repositories() if name not in known)

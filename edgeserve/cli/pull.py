@@ -1,19 +1,22 @@
 """`edgeserve pull`."""
 
 import logging
+from functools import partial
 
 import typer
 
 from edgeserve.cli.options import ModelArgument
+from edgeserve.config import Config
 
 
 def pull(model: ModelArgument) -> None:
     """Download a model and its draft, and print the file's path. Run it again to resume."""
+    from edgeserve.fit.fitting import choose
     from edgeserve.hub import resolve, resolve_draft
     from edgeserve.runtime import LlamaTokenizer
 
     logging.basicConfig(format="%(message)s")
-    path = resolve(model)
+    path = resolve(model, partial(choose, Config()))
     LlamaTokenizer.load(path)  # so that a damaged file is reported now, while there is a network
     resolve_draft(model)
     typer.echo(path)

@@ -14,7 +14,7 @@ from edgeserve.types import Conversation, Strictness
 
 def planner_alone(model: str, dialect: str | None, template: Path | None = None) -> Planner:
     config = Config(draft="none", dialect=dialect, chat_template=template)
-    return planner_for(model, LlamaTokenizer.load(obtain(model, config)), sys.maxsize, config)
+    return planner_for(model, LlamaTokenizer.load(obtain(model, config).target), sys.maxsize, config)
 
 
 def gbnf_for_family(conversation: Conversation, dialect: Dialect) -> str:

@@ -17,8 +17,8 @@ def rm(
     ] = False,
 ) -> None:
     """Delete downloaded models. It asks before it deletes what edgeserve did not fetch or make."""
+    from edgeserve.hub.cache import files_of, remove
     from edgeserve.hub.names import Name, parse
-    from edgeserve.hub.removal import files_of, remove
     from edgeserve.hub.weights import gigabytes
 
     for model in models:

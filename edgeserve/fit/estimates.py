@@ -3,12 +3,15 @@
 from functools import cache
 
 from edgeserve.fit.plan import Profile
-from edgeserve.hub import Estimate
+from edgeserve.hub import Candidate
+from edgeserve.hub.weights import GB
 from edgeserve.runtime import Buffers, Placement, Settings, WeightSizes
 
 _CACHE_BITS = {"f32": 32, "f16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5}
-_ACTIVATION_BYTES = 2**19  # for each token of a micro-batch
-_MASK_BYTES, _SCORES_BYTES = 2, 32 * 4  # for each such token and each token of context
+# Enough for the widest models, and for the masks of sparse attention.
+_ACTIVATION_BYTES = 600_000  # for each token of a micro-batch
+_MASK_BYTES, _SCORES_BYTES = 6, 32 * 4  # for each such token and each token of context
+_LARGE_EMBEDDINGS = 2**29
 
 
 class OnImaginedGpus:
@@ -22,28 +25,36 @@ class OnImaginedGpus:
         on_cpu = Placement(placement.devices[:1], (sum(placement.layers),))
         buffers = self._measure(on_cpu, n_ctx, settings)
         [compute] = buffers.compute
-        # In prefill, a GPU fetches the weights in RAM. At most that is half a layer's at a time.
-        in_ram = self.weights.layers[: placement.layers[0]] + self.weights.experts[: placement.cpu_moe]
-        fetched = max(in_ram, default=0) // 2
-        return Buffers(buffers.cache, (compute, *(compute + fetched for _ in placement.devices[1:])))
+        return Buffers(buffers.cache, (compute, *_on_gpus(compute, placement, self.weights)))
 
 
 class RoughProfile:
-    """Supposes that all the layers are alike. It measures on the CPU only."""
+    """Supposes that all the layers are alike. It errs on the large side, so that what it admits will load."""
 
-    def __init__(self, estimate: Estimate) -> None:
-        layers, experts = estimate.shape.layers, round(estimate.weights * estimate.expert_share)
-        # The embeddings and the output are about as large as two layers each.
-        layer = (estimate.weights - experts) // (layers + 4)
-        self.weights = WeightSizes(
-            2 * layer, (*[layer] * layers, 2 * layer), (*[experts // layers] * layers, 0)
+    def __init__(self, model: Candidate) -> None:
+        layers, dense = (
+            model.shape.layers,
+            min(model.size, round((model.shape.dense_gb or 0) * GB) or model.size),
         )
-        self.trained_context = estimate.shape.context
-        self._shape = estimate.shape
+        # The embeddings and the output are about as large as two layers each.
+        layer, experts = dense // (layers + 4), (model.size - dense) // layers
+        self.weights = WeightSizes(2 * layer, (*[layer] * layers, 2 * layer), (*[experts] * layers, 0))
+        self.trained_context = model.shape.context
+        self._shape = model.shape
+        # Real layers are uneven, so a GPU may hold one fewer than planned, and the embeddings may be larger.
+        self._spill = layer + experts + min(model.size // 5, _LARGE_EMBEDDINGS)
 
     def measure(self, placement: Placement, n_ctx: int, settings: Settings) -> Buffers:
         shape, bits = self._shape, (_CACHE_BITS[settings.key_type] + _CACHE_BITS[settings.value_type]) / 2
         cache = round(n_ctx * shape.cache_kib * 1024 * bits / 16 / shape.layers)
         a_pair = _SCORES_BYTES if settings.flash_attention == "off" else _MASK_BYTES
         compute = settings.batch_size * (_ACTIVATION_BYTES + n_ctx * a_pair)
-        return Buffers((*[cache] * shape.layers, 0), (compute,))
+        spilled = self._spill * sum(map(bool, placement.layers[1:]))
+        on_gpus = _on_gpus(compute, placement, self.weights)
+        return Buffers((*[cache] * shape.layers, 0), (compute + spilled, *on_gpus))
+
+
+def _on_gpus(compute: int, placement: Placement, weights: WeightSizes) -> list[int]:
+    """In prefill, a GPU also fetches the weights in RAM. At most that is half a layer's at a time."""
+    in_ram = weights.layers[: placement.layers[0]] + weights.experts[: placement.cpu_moe]
+    return [compute + max(in_ram, default=0) // 2 for _ in placement.devices[1:]]

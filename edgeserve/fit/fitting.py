@@ -1,6 +1,7 @@
 """From a config and the machine to a search, and from its plan to contexts."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,8 @@ from edgeserve.fit import (
     warnings_about,
     what_would_fit,
 )
-from edgeserve.hub import Memory, entry_for
+from edgeserve.fit.offers import best_offer
+from edgeserve.hub import Candidate, entry_for
 from edgeserve.progress import progress
 from edgeserve.runtime import (
     AllocationError,
@@ -104,11 +106,16 @@ def draft_of(model: str, config: Config) -> str | None:
     return None if config.draft == "none" else config.draft
 
 
-def memory_for(config: Config) -> Memory:
-    """What to choose a quantization for. This process is left holding no VRAM and no worker."""
-    if not (config.vram or config.ram or config.rpc):
-        return Memory.here()
-    return apart(partial(_memory, config))
+def choose(config: Config, candidates: Sequence[Candidate]) -> Candidate | None:
+    """The best quantization for the memory that is free now, if any fits."""
+    offer = best_offer(candidates, *measured(config))
+    return offer.candidate if offer.fits else None
+
+
+def measured(config: Config) -> tuple[Budget, Overrides]:
+    """For rough plans. A child asks the devices, so this process is left holding no VRAM and no worker."""
+    budget = apart(partial(budget_for, config))
+    return budget, overrides_for(config, budget)
 
 
 def budget_for(config: Config, may_imagine: bool = False) -> Budget:
@@ -149,10 +156,6 @@ def overrides_for(config: Config, budget: Budget) -> Overrides:
         flash_attention=str(config.flash_attn),
         threads=config.threads,
     )
-
-
-def _memory(config: Config) -> Memory:
-    return Memory.of(budget_for(config).devices)
 
 
 def _go_without_head(error: ModelError, config: Config) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from edgeserve.fit.plan import Budget, Footprint, Overrides, Profile, Setup, tally
+from edgeserve.fit.plan import Budget, Footprint, Overrides, Profile, Setup, tally, weight_of
 from edgeserve.runtime import Buffers, Placement, Settings, WeightSizes
 
 
@@ -11,7 +11,7 @@ def place(
     model: Profile, n_ctx: int, settings: Settings, budget: Budget, overrides: Overrides
 ) -> Setup | None:
     """A dry run takes time, so a placement gets one only if it would fit with the last one's buffers."""
-    weights = model.weights
+    weights, size = model.weights, weight_of(model)
     buffers = Buffers((0,) * len(weights.layers), (0,) * len(budget.devices))
 
     def fits(usage: tuple[Footprint, ...]) -> bool:
@@ -27,6 +27,10 @@ def place(
                 yield Placement(budget.devices, layers, cpu_moe)
 
     for gpu_layers, cpu_moe in _offloads(weights, overrides, has_gpu=len(budget.devices) > 1):
+        first = len(weights.layers) - gpu_layers
+        in_ram = weights.embeddings + sum(weights.layers[:first] + weights.experts[: max(first, cpu_moe)])
+        if not size - sum(budget.room[1:]) <= in_ram <= budget.room[0]:
+            continue  # the weights alone rule out most, and a listing searches for every model
         for placement in placements(gpu_layers, cpu_moe):
             if fits(tally(placement, weights, buffers)):
                 buffers = model.measure(placement, n_ctx, settings)

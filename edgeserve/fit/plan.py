@@ -22,6 +22,11 @@ class Budget:
     def of(cls, devices: Sequence[Device]) -> Budget:
         return cls(tuple(devices), tuple(max(each.free - _MARGIN, each.free // 2) for each in devices))
 
+    def __str__(self) -> str:
+        cpu, *gpus = self.devices
+        vram = f"{sum(gpu.free for gpu in gpus) / GIB:.1f} GiB free on the GPU" if gpus else "no GPU"
+        return f"{vram} and {cpu.free / GIB:.1f} GiB of free RAM"
+
     def holds(self, sizes: Sequence[int]) -> bool:
         return min(self.less(sizes).room) >= 0
 
@@ -100,6 +105,10 @@ class MemoryPlan:
     def totals(self) -> list[int]:
         setups = [self.target, self.draft] if self.draft else [self.target]
         return [sum(sizes) for sizes in zip(*(setup.totals for setup in setups), strict=True)]
+
+
+def weight_of(model: Profile) -> int:
+    return model.weights.embeddings + sum(model.weights.layers + model.weights.experts)
 
 
 def tally(placement: Placement, weights: WeightSizes, buffers: Buffers) -> tuple[Footprint, ...]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from edgeserve.fit.plan import GIB, MemoryPlan, Overrides
+from edgeserve.fit.plan import GIB, MemoryPlan, Overrides, weight_of
 from edgeserve.fit.search import Search
 from edgeserve.runtime import cpu_threads
 
@@ -116,10 +116,10 @@ def what_would_fit(search: Search) -> str:
     if given and (plan := free.best()):
         return f"The model does not fit with the {', '.join(given)} given. It would with: {as_flags(plan)}"
 
-    budget, weights = search.budget, search.target.weights
+    budget = search.budget
     plan = replace(free, draft=None, budget=budget.with_room(0, sys.maxsize)).best()
     assert plan  # RAM without end holds anything
-    needed, size = budget.ram_for(plan.totals), weights.embeddings + sum(weights.layers + weights.experts)
+    needed, size = budget.ram_for(plan.totals), weight_of(search.target)
     lacking = needed - budget.room[0]
     smaller = f"Weights of up to {size_of(size - lacking)} would fit, where these are {size_of(size)}. "
     return (

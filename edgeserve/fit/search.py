@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from edgeserve.errors import ModelError
 from edgeserve.fit.placing import place
-from edgeserve.fit.plan import Budget, MemoryPlan, Overrides, Profile, Setup
-from edgeserve.hub import AGENT_CONTEXT
+from edgeserve.fit.plan import Budget, MemoryPlan, Overrides, Profile, Setup, weight_of
 from edgeserve.runtime import Settings
 
+_AGENT_CONTEXT = 32768
 _SHORTER_CONTEXTS = (24576, 16384, 8192, 4096, 2048)
 _LONGER_CONTEXTS = (131072, 98304, 65536, 49152)
 # In prefill, a GPU fetches the experts in RAM once for each micro-batch.
@@ -29,13 +29,15 @@ class Search:
 
     @property
     def wanted_capacity(self) -> int:
-        return self.overrides.n_ctx or min(self.target.trained_context or AGENT_CONTEXT, AGENT_CONTEXT)
+        return self.overrides.n_ctx or min(self.target.trained_context or _AGENT_CONTEXT, _AGENT_CONTEXT)
 
     @property
     def _is_cpu_only(self) -> bool:
         return len(self.budget.devices) == 1 or self.overrides.gpu_layers == 0
 
     def best(self) -> MemoryPlan | None:
+        if weight_of(self.target) > sum(self.budget.room):
+            return None
         wanted = self.wanted_capacity
         shorter = [] if self.overrides.n_ctx else [each for each in _SHORTER_CONTEXTS if each < wanted]
         for n_ctx in (wanted, *shorter):

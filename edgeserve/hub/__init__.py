@@ -1,17 +1,13 @@
 """From a model's name to a GGUF file on disk."""
 
-from edgeserve.hub.catalogue import catalogue
-from edgeserve.hub.estimate import AGENT_CONTEXT, Estimate, Memory
+from edgeserve.hub.catalogue import Candidate, catalogue
 from edgeserve.hub.names import entry_for, shown
-from edgeserve.hub.store import estimate_for, find, resolve, resolve_draft
+from edgeserve.hub.store import find, resolve, resolve_draft
 
 __all__ = [
-    "AGENT_CONTEXT",
-    "Estimate",
-    "Memory",
+    "Candidate",
     "catalogue",
     "entry_for",
-    "estimate_for",
     "find",
     "resolve",
     "resolve_draft",

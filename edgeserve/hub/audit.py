@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from edgeserve.errors import ModelError
-from edgeserve.hub.catalogue import Entry
-from edgeserve.hub.estimate import shape_of
-from edgeserve.hub.offers import whole_weights
+from edgeserve.hub.catalogue import Entry, shape_of
+from edgeserve.hub.pull import whole_weights
 from edgeserve.hub.remote import list_files
 from edgeserve.hub.weights import gigabytes
 from edgeserve.runtime.architectures import knows_architecture

@@ -1,16 +1,42 @@
 """The models that edgeserve knows by name. docs/catalogue.md describes the fields."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from edgeserve.hub.estimate import Estimate, Memory, ModelShape, best, estimate
 from edgeserve.hub.weights import GB
 
 _PACKAGE = Path(__file__).parents[1]
+_DENSE_SHARE = 0.07  # of a typical mixture of experts
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    layers: int
+    context: int  # tokens that it was trained on
+    cache_kib: float  # of F16 KV cache for a token
+    dense_gb: float | None = None  # in a mixture of experts, the weights that are not routed experts
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One quantization of a model, as far as it is known without reading the weights."""
+
+    quantization: str
+    size: int  # bytes
+    shape: ModelShape
+    draft: "Candidate | None" = None
+
+
+#: Takes the one to use of a model's quantizations, or None if none fits in memory. `fit/` has the best one.
+Choose = Callable[[Sequence[Candidate]], Candidate | None]
+
+
+def smallest(candidates: Sequence[Candidate]) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.size)
 
 
 @dataclass(frozen=True)
@@ -39,16 +65,12 @@ class Entry:
         return min(self.quantizations, key=self.quantizations.__getitem__)
 
     @property
-    def draft_bytes(self) -> int:
-        if self.draft is None:
-            return 0
-        draft = catalogue()[self.draft]
-        return draft.quantizations[draft.smallest] + draft.shape.cache_bytes
+    def candidates(self) -> list[Candidate]:
+        return [self.candidate(*each) for each in self.quantizations.items()]
 
-    def estimate(self, memory: Memory, among: Sequence[str] = ()) -> Estimate:
-        """For the best of these quantizations, or of all."""
-        sizes, draft = self.quantizations, self.draft_bytes
-        return best([estimate(name, sizes[name], self.shape, memory, draft) for name in among or sizes])
+    def candidate(self, quantization: str, size: int) -> Candidate:
+        draft = smallest(catalogue()[self.draft].candidates) if self.draft else None
+        return Candidate(quantization, size, self.shape, draft)
 
 
 @cache
@@ -60,6 +82,32 @@ def catalogue() -> dict[str, Entry]:
         for path in sorted(folder.glob("*.toml"))
         for name, fields in tomllib.loads(path.read_text(encoding="utf-8")).items()
     }
+
+
+def by_strength() -> list[Entry]:
+    return sorted((entry for entry in catalogue().values() if entry.rank), key=lambda entry: -entry.rank)
+
+
+def shape_of(metadata: dict[str, Any], size: int) -> ModelShape:
+    """`size` is that of the weights."""
+
+    def numbers(key: str) -> list[int]:
+        value = metadata.get(f"{metadata.get('general.architecture')}.{key}")
+        return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, int)]
+
+    def number(key: str) -> int:
+        return max(numbers(key), default=0)
+
+    # A hybrid lists its heads by layer, with none in the recurrent ones.
+    heads = numbers("attention.head_count_kv") or numbers("attention.head_count")
+    all_heads = sum(heads) if len(heads) > 1 else sum(heads) * number("block_count")
+    head_width = number("embedding_length") // (number("attention.head_count") or 1)
+    key = number("attention.key_length") or head_width
+    value = 0 if number("attention.key_length_mla") else number("attention.value_length") or key
+    dense_gb = size * _DENSE_SHARE / GB if number("expert_count") else None
+    index_keys = number("block_count") * number("attention.indexer.key_length")  # of sparse attention
+    cache_kib = (all_heads * (key + value) + index_keys) * 2 / 1024
+    return ModelShape(number("block_count"), number("context_length"), cache_kib, dense_gb)
 
 
 def _entry(name: str, quantizations: Any, shape: Any, checkpoint: Any = None, **fields: Any) -> Entry:

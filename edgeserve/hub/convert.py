@@ -1,6 +1,7 @@
 """A Llama or SmolLM3 checkpoint in BF16 safetensors, rewritten as GGUF."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,57 @@ from typing import Any
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType, TokenType
+from huggingface_hub import try_to_load_from_cache
 from numpy.typing import NDArray
 
+from edgeserve import runtime
 from edgeserve.errors import ModelError
+from edgeserve.hub.cache import converted_path
+from edgeserve.hub.catalogue import Entry, Safetensors
+from edgeserve.hub.remote import list_files
+from edgeserve.hub.transfer import download, locked, require_room
+from edgeserve.progress import progress
 
 Bf16 = NDArray[np.uint16]  # numpy has no such type, so we carry the bits
 
 
-def convert(
+def prepare(entry: Entry, checkpoint: Safetensors) -> Path:
+    """The converted and quantized file, which has its final name only once it is whole."""
+    path, quantization = converted_path(entry), entry.smallest
+    with locked(path.with_suffix(".lock"), entry.name):
+        if path.exists():
+            return path
+        sources = _checkpoint_files(checkpoint)
+        size = sum(source.stat().st_size for source in sources.values()) + entry.quantizations[quantization]
+        require_room(path.parent, size, f"Converting {entry.name}")
+        # Fixed names, so that the next run overwrites what a killed one left.
+        unquantized, quantized = path.with_suffix(".bf16.part"), path.with_suffix(".part")
+        try:
+            with progress(f"Converting {entry.name} to GGUF") as report:
+                _convert(sources, unquantized, checkpoint.repository, checkpoint.pre_tokenizer, report)
+            with progress(f"Quantizing {entry.name} to {quantization}") as report:
+                runtime.quantize(unquantized, quantized, quantization, report)
+            with quantized.open("r+b") as file:
+                os.fsync(file.fileno())
+            return quantized.replace(path)
+        finally:
+            unquantized.unlink(missing_ok=True)
+            quantized.unlink(missing_ok=True)
+
+
+def _checkpoint_files(checkpoint: Safetensors) -> dict[str, Path]:
+    repository, names = checkpoint.repository, checkpoint.files
+    cached = {name: try_to_load_from_cache(repository, name) for name in names}
+    if all(isinstance(path, str) for path in cached.values()):
+        return {name: Path(str(path)) for name, path in cached.items()}
+    listed = list_files(repository)
+    if missing := [name for name in names if name not in listed]:
+        raise ModelError(f"{repository} no longer has {missing[0]}. Upgrade edgeserve.")
+    paths = download([listed[name] for name in names], repository)
+    return dict(zip(names, paths, strict=True))
+
+
+def _convert(
     checkpoint: Mapping[str, Path],
     target: Path,
     name: str,

@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from edgeserve.errors import ModelError
-from edgeserve.hub.catalogue import Entry, catalogue
-from edgeserve.hub.weights import gather_on_disk
+from edgeserve.hub.catalogue import Candidate, Entry, catalogue, shape_of
+from edgeserve.hub.weights import Weights, gather_on_disk
 from edgeserve.split_files import stem
 
+_MOST_LAYERS = 1024
 _WORD = r"\w[\w.-]{0,95}"
 _ON_THE_HUB = re.compile(
     rf"(?:(?:https://)?(?:hf|huggingface)\.co/)?({_WORD}/{_WORD})(?<!\.gguf)/?(?::([\w.-]+))?", re.ASCII
@@ -34,6 +37,17 @@ class Name:
 
     def allows(self, quantization: str) -> bool:
         return self.quantization is None or self.quantization.upper() == quantization.upper()
+
+    def candidates(
+        self, found: Sequence[Weights], metadata: Callable[[str], dict[str, Any]]
+    ) -> dict[Candidate, Weights]:
+        """`metadata` reads a file's header, which is needed only for a model outside the catalogue."""
+        if self.entry:
+            return {self.entry.candidate(each.quantization, each.size): each for each in found}
+        shape = shape_of(metadata(found[0].first), found[0].size)
+        if not 0 < shape.layers <= _MOST_LAYERS:
+            raise ModelError(f"The header of {self} describes no language model. Choose another.")
+        return {Candidate(each.quantization, each.size, shape): each for each in found}
 
     def __str__(self) -> str:
         return f"{self.model}:{self.quantization}" if self.quantization else self.model

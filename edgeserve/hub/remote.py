@@ -1,9 +1,12 @@
 """Questions to the hub, and its failures in plain words."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from threading import Lock
+from typing import Any, TypeVar
 
 from httpx2 import HTTPError, Response
 from huggingface_hub import (
@@ -16,7 +19,7 @@ from huggingface_hub import (
 )
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.hf_api import RepoSibling
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from edgeserve.errors import ModelError
 from edgeserve.gguf_header import read_header
@@ -24,6 +27,10 @@ from edgeserve.gguf_header import read_header
 _PATIENCE = 30  # seconds without an answer
 _LONGEST_HEADER = 2**26
 _WEIGHTS = (".gguf", ".safetensors")
+_MOST_WAITS, _LONGEST_WAIT = 3, 900  # for one request, and in seconds: the hub's window is five minutes
+
+_T = TypeVar("_T")
+_waiting = Lock()
 
 
 class UnavailableError(ModelError):
@@ -45,9 +52,14 @@ class RemoteFile:
     @contextmanager
     def get(self, start: int, end: int) -> Iterator[Response]:
         headers = build_hf_headers() | {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        with get_session().stream("GET", self.url, headers=headers, timeout=_PATIENCE) as response:
-            hf_raise_for_status(response)
-            yield response
+
+        def ask() -> Response:
+            stream = get_session().stream("GET", self.url, headers=headers, timeout=_PATIENCE)
+            hf_raise_for_status(response := responses.enter_context(stream))
+            return response
+
+        with ExitStack() as responses:
+            yield patiently(ask)
 
     def metadata(self) -> dict[str, Any]:
         with explained(self.repository), self.get(0, min(self.size, _LONGEST_HEADER) or 1) as response:
@@ -56,7 +68,7 @@ class RemoteFile:
 
 def list_files(repository: str) -> dict[str, RemoteFile]:
     with explained(repository):
-        info = HfApi().model_info(repository, files_metadata=True, timeout=_PATIENCE)
+        info = patiently(lambda: HfApi().model_info(repository, files_metadata=True, timeout=_PATIENCE))
         files = (_described(repository, info.sha or "main", file) for file in info.siblings or ())
         return {file.name: file for file in files}
 
@@ -65,9 +77,26 @@ def _described(repository: str, commit: str, listed: RepoSibling) -> RemoteFile:
     sha256 = listed.lfs.sha256 if listed.lfs else None
     file = RemoteFile(repository, commit, listed.rfilename, listed.size or 0, sha256)
     if listed.size is None and file.name.lower().endswith(_WEIGHTS):  # some mirrors list only names
-        head = get_hf_file_metadata(file.url, timeout=_PATIENCE)
+        head = patiently(lambda: get_hf_file_metadata(file.url, timeout=_PATIENCE))
         return replace(file, size=head.size or 0, sha256=head.etag if len(head.etag or "") == 64 else None)
     return file
+
+
+def patiently(ask: Callable[[], _T]) -> _T:
+    """Ask again when the hub's rate limit has passed, if it says when that is."""
+    for _ in range(_MOST_WAITS):
+        try:
+            return ask()
+        except hub_errors.HfHubHTTPError as error:
+            limit = parse_ratelimit_headers(error.response.headers)
+            if error.response.status_code != 429 or not limit or limit.reset_in_seconds > _LONGEST_WAIT:
+                raise
+        reset = time.monotonic() + limit.reset_in_seconds
+        with _waiting:  # one connection waits and says so, and the others then find that the time is up
+            if (seconds := reset - time.monotonic()) > 0:
+                print(f"Waiting {seconds:.0f} s for the hub's rate limit to pass", file=sys.stderr)
+                time.sleep(seconds + 1)  # the header has whole seconds
+    return ask()
 
 
 @contextmanager

@@ -2,24 +2,26 @@
 
 import hashlib
 import os
+import shutil
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from threading import Lock, Thread
 
+from filelock import FileLock, Timeout
 from httpx2 import TransportError
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.file_download import are_symlinks_supported
 
 from edgeserve.errors import ModelError
-from edgeserve.hub.disk import locked, require_room
-from edgeserve.hub.hub_cache import cache_folder, folder_of, record_fetched, unfinished_path
-from edgeserve.hub.remote import RemoteFile, explained
+from edgeserve.hub.cache import cache_folder, folder_of, record_fetched, unfinished_path
+from edgeserve.hub.remote import RemoteFile, explained, patiently
 from edgeserve.hub.weights import gigabytes
 from edgeserve.progress import progress
 
@@ -43,7 +45,42 @@ def download(files: Sequence[RemoteFile], title: str) -> list[Path]:
         require_room(cache_folder(), total - done, title)
         with progress(f"Downloading {title} ({gigabytes(total)})") as report, explained(repository):
             count = _counter(report, done, total)
-            return [_download(file, count) for file in files]
+            paths = [_download(file, count) for file in files]
+        # Offline, other programs find a file through this, and the library writes it only for a branch.
+        (branch := folder_of(repository) / "refs" / "main").parent.mkdir(exist_ok=True)
+        if files[0].commit != branch.name:
+            branch.write_text(files[0].commit)
+        return paths
+
+
+def require_room(folder: Path, size: int, title: str) -> None:
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if size > (free := shutil.disk_usage(nearest).free):
+        raise ModelError(
+            f"{title} needs {gigabytes(size)} of disk in {folder}, which has {gigabytes(free)} free. "
+            "Make room (`edgeserve rm` removes a model), or put the folder on another disk."
+        )
+
+
+@contextmanager
+def locked(path: Path, title: str) -> Iterator[None]:
+    """Let one process at a time write a model, and explain it if the disk refuses."""
+    lock = FileLock(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            print(f"Waiting for another edgeserve that is preparing {title}", file=sys.stderr)
+            lock.acquire()
+        yield
+    except OSError as error:
+        raise ModelError(
+            f"Could not write {title}: {error}. "
+            "Check that the folder is writable and that the disk has room, then run this again."
+        ) from error
+    finally:
+        lock.release()
 
 
 def _download(file: RemoteFile, count: Count) -> Path:
@@ -51,7 +88,8 @@ def _download(file: RemoteFile, count: Count) -> Path:
     if file.sha256 and not _home(file).exists():
         with suppress(_NoRangesError):
             _fetch(file, file.sha256, count)
-    path = Path(hf_hub_download(file.repository, file.name))  # links what we fetched, or fetches it
+    # This links what we fetched, or fetches it. At the listing's commit, all parts land in one snapshot.
+    path = Path(patiently(lambda: hf_hub_download(file.repository, file.name, revision=file.commit)))
     if path.resolve() not in held:
         record_fetched(path)
     return path

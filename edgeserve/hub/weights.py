@@ -16,8 +16,10 @@ _QUANTIZATION = re.compile(
     (?![A-Z0-9])""",
     re.VERBOSE,
 )
-#: GGUF files that accompany a model and cannot run alone.
-_COMPANION = re.compile(r"(^|[-_.])(mmproj|dspark)([-_.]|$)|^mtp-|imatrix(_[a-z]+)?$", re.IGNORECASE)
+#: GGUF files that accompany a model and cannot run alone. Later in a name, "MTP" marks a model that has it.
+_SIDECAR = re.compile(
+    r"(^|[-_.])(mmproj|dspark|dflash|eagle3)([-_.]|$)|^mtp[-_.]|imatrix(_[a-z]+)?$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def gather(files: Mapping[str, int]) -> list[Weights]:
     """The models among `files`, which are paths with their sizes. The smallest comes first."""
     models: dict[str, dict[str, int]] = defaultdict(dict)
     for file in sorted(files):
-        if file.lower().endswith(".gguf") and not _COMPANION.search(stem(file)):
+        if file.lower().endswith(".gguf") and not _SIDECAR.search(stem(file)):
             models[parts(file)[0]][file] = files[file]
     found = (Weights(stem(first), own, list(own) == parts(first)) for first, own in models.items())
     return sorted(found, key=lambda weights: weights.size)

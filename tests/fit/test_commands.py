@@ -13,7 +13,7 @@ from edgeserve.cli import app
 from edgeserve.cli.worker import _free_address
 from edgeserve.config import Config
 from edgeserve.errors import EdgeserveError
-from edgeserve.fit.fitting import memory_for
+from edgeserve.fit.fitting import measured
 from edgeserve.runtime import devices, dry_run, native, rpc
 from tests.servers import serve_command
 
@@ -49,7 +49,7 @@ def test_a_plans_flags_give_the_same_plan(vram):
 
 
 def test_a_model_that_is_not_downloaded_gets_a_rough_plan(monkeypatch):
-    monkeypatch.setattr("edgeserve.hub.find", lambda model, measure: None)
+    monkeypatch.setattr("edgeserve.hub.store.find", lambda model, choose: None)
     shown = fit("kimi-linear:Q4_K_M", "--vram", 8, "--ram", 64).stdout
     for words in ("rough estimate", "all 28 layers", "the experts of", "--ctx 32768", "--ubatch-size 2048"):
         assert words in shown
@@ -118,7 +118,8 @@ def test_the_cache_stays_f16_where_the_gpu_has_no_flash_attention(mixture, worke
 
 def test_a_workers_memory_counts_for_the_download_and_the_worker_is_left_free(new_worker):
     worker = new_worker()
-    assert memory_for(Config(rpc=worker.address)).vram > sum(gpu.total for gpu in devices()[1:])
+    budget, _ = measured(Config(rpc=worker.address))
+    assert budget.devices[1].kind == "rpc" and budget.room[1] > 0
     host, port = worker.address.split(":")
     assert rpc.worker_devices([(host, int(port))])
 

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeserve.errors import ModelError
-from edgeserve.fit import GIB, Budget, Overrides, Search, warnings_about, what_would_fit
+from edgeserve.fit import GIB, Overrides, Search, warnings_about, what_would_fit
 from edgeserve.fit.plan import tally
-from edgeserve.runtime import Buffers, Device, Placement, WeightSizes
+from edgeserve.runtime import Buffers, Placement, WeightSizes
+from tests.fit.machines import budget_of
 
 MIB = 2**20
 
@@ -54,9 +55,7 @@ def draft():
 
 
 def search(target, *gpus, ram=64, draft=None, kind="gpu", **overrides):
-    sizes = [("cpu", ram), *((kind, size) for size in gpus)]
-    devices = [Device(each, each, int(size * GIB), int(size * GIB)) for each, size in sizes]
-    return Search(target, draft, Budget.of(devices), Overrides(**overrides))
+    return Search(target, draft, budget_of(ram, *gpus, kind=kind), Overrides(**overrides))
 
 
 def choices(plan):

@@ -3,11 +3,15 @@ from huggingface_hub import constants
 from typer.testing import CliRunner
 
 from edgeserve.cli import app
-from edgeserve.hub import Memory, converted, transfer
+from edgeserve.hub import cache, transfer
+from tests.fit.machines import budget_of
 from tests.hub.stand_in import stand_in
 from tests.toys import write_toy
 
-GIB = 2**30
+
+def _on_a_desktop(measure):
+    [config] = measure.args
+    return budget_of(float(config.ram or 32), *filter(None, [float(config.vram or 8)]))
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +25,8 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("HF_TOKEN", "hf_stranger")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        monkeypatch.setattr(converted, "user_cache_path", lambda name: tmp_path / "cache")
-        monkeypatch.setattr("edgeserve.hub.estimate.apart", lambda measure: Memory(8 * GIB, 32 * GIB))
+        monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / "cache")
+        monkeypatch.setattr("edgeserve.fit.fitting.apart", _on_a_desktop)
         monkeypatch.setattr(transfer, "_PIECE", 2**16)
         monkeypatch.setattr(transfer, "_PAUSES", (0.001, 0.002))
         yield hub

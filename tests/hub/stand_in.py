@@ -9,7 +9,9 @@ from hashlib import sha1, sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
-_ROUTE = re.compile(r"/(?P<kind>api/models/|cdn/|)(?P<repository>[^/]+/[^/]+)(/resolve/\w+/(?P<name>.+))?")
+_ROUTE = re.compile(
+    r"/(?P<kind>api/models/|cdn/|)(?P<repository>[^/]+/[^/]+)(/resolve/(?P<revision>\w+)/(?P<name>.+))?"
+)
 
 
 @dataclass
@@ -20,12 +22,15 @@ class Hub:
     gated: set = field(default_factory=set)  # open to TOKEN
     budget: float = float("inf")  # bytes of ranges beyond the start, after which connections break
     statuses: list = field(default_factory=list)  # for the next requests for a range beyond the start
+    allowance: float = float("inf")  # requests, after which the rate limit strikes
+    commits: dict = field(default_factory=dict)  # the files as they were at each listing
     ranges: bool = True
     lists_sizes: bool = True
     corrupt: bool = False
     requests: list = field(default_factory=list)  # each one's path, and the first byte that it asked for
 
     TOKEN = "hf_accepted"
+    WINDOW = 290  # seconds until the rate limit passes
 
 
 @contextmanager
@@ -53,11 +58,18 @@ class _Handler(BaseHTTPRequestHandler):
         hub, path = self.server.hub, unquote(urlparse(self.path).path)
         span = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         hub.requests.append((path, int(span[1]) if span else 0))
-        kind, repository, name = _ROUTE.fullmatch(path).group("kind", "repository", "name")
+        kind, repository, revision, name = _ROUTE.fullmatch(path).group(
+            "kind", "repository", "revision", "name"
+        )
+        hub.allowance -= 1
+        if hub.allowance < 0:
+            return self._answer(429, {"RateLimit": f'"resolvers";r=0;t={hub.WINDOW}'})
         if (files := hub.repositories.get(repository)) is None:
             return self._answer(404, {"X-Error-Code": "RepoNotFound"})
         if kind == "api/models/":
+            hub.commits[_commit(files)] = dict(files)
             return self._list(repository, files)
+        files = hub.commits.get(revision, files)
         if repository in hub.gated and self.headers.get("Authorization") != f"Bearer {hub.TOKEN}":
             return self._answer(401, {"X-Error-Code": "GatedRepo"})
         if name not in files:

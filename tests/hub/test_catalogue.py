@@ -1,4 +1,4 @@
-"""Names, the catalogue, the rough fit, and the commands that show them."""
+"""Names, the catalogue, and the commands that show them."""
 
 import json
 from dataclasses import replace
@@ -11,13 +11,9 @@ from edgeserve.config import Config
 from edgeserve.dialects.families import DIALECTS
 from edgeserve.errors import ModelError
 from edgeserve.gguf_header import read_header
-from edgeserve.hub import Memory, catalogue, entry_for, estimate_for, find, resolve, shown
-from edgeserve.hub.advice import recommend
-from edgeserve.hub.estimate import ModelShape, shape_of
+from edgeserve.hub import catalogue, entry_for, find, resolve, shown
+from edgeserve.hub.catalogue import ModelShape, shape_of
 from edgeserve.hub.weights import bits, gather
-from edgeserve.runtime import Device, devices
-
-GIB = 2**30
 
 
 def test_the_catalogue_is_consistent():
@@ -42,12 +38,19 @@ def test_the_catalogue_is_consistent():
         ("model-bf16-Q6_K-imat.gguf", "Q6_K", 6),
         ("model_Q5_K_S_final.gguf", "Q5_K_S", 5),
         ("Qwen3-BF16.GGUF", "BF16", 16),
+        ("Qwen3.5-9B-MTP-Q4_0.gguf", "Q4_0", 4),
         ("model.gguf", "model", 4),
     ],
 )
 def test_a_file_names_its_quantization(file, quantization, width):
-    companions = ["mmproj-BF16.gguf", "dspark-DeepSeek-V4-Q8_0.gguf", "model-imatrix.gguf", "README.md"]
-    (weights,) = gather(dict.fromkeys([file, *companions], 1))
+    sidecars = [f"{kind}-Model-Q8_0.gguf" for kind in ("mtp", "dflash", "eagle3", "dspark", "mmproj")]
+    sidecars += [
+        "MTP/mtp-Model-BF16.gguf",
+        "Model-DFlash-Q8_0.gguf",
+        "Model.eagle3.gguf",
+        "model-imatrix.gguf",
+    ]
+    (weights,) = gather(dict.fromkeys([file, *sidecars, "README.md"], 1))
     assert (weights.quantization, bits(weights.quantization), weights.whole) == (quantization, width, True)
 
 
@@ -91,6 +94,15 @@ def test_a_folder_must_hold_one_model(tmp_path):
             68.625,
         ),
         ({"block_count": 4, "heads_kv": [0, 0, 0, 2], "attention.key_length": 256}, 2),
+        (
+            {
+                "block_count": 2,
+                "heads_kv": 1,
+                "attention.key_length": 64,
+                "attention.indexer.key_length": 128,
+            },
+            1,
+        ),
         ({"block_count": "many"}, 0),
     ],
 )
@@ -98,50 +110,6 @@ def test_the_cache_follows_from_the_header(settings, cache_kib):
     short = {"heads": "attention.head_count", "heads_kv": "attention.head_count_kv"}
     metadata = {f"any.{short.get(key, key)}": value for key, value in settings.items()}
     assert shape_of(metadata | {"general.architecture": "any"}, 1).cache_kib == cache_kib
-
-
-@pytest.mark.parametrize(
-    ("model", "vram", "ram", "expected"),
-    [
-        ("deepseek-r1:8b", 24, 32, ("Q8_0", "on the GPU")),
-        ("deepseek-r1:8b", 8, 16, ("Q3_K_M", "on the GPU")),
-        ("deepseek-r1:8b", 0, 64, ("Q4_K_M", "on the CPU")),
-        ("deepseek-r1:14b", 12, 32, ("Q3_K_M", "on the GPU, draft in RAM")),
-        ("deepseek-r1:14b", 16, 32, ("Q4_K_M", "on the GPU")),
-        ("deepseek-r1:32b", 12, 32, ("Q4_K_M", "layers in RAM")),
-        ("kimi-linear", 24, 64, ("Q4_K_M", "experts in RAM")),
-        ("kimi-linear", 8, 16, ("Q2_K", "experts in RAM")),
-        ("kimi-linear:q8_0", 8, 16, ("Q8_0", "too large")),
-        ("deepseek-v4-flash", 24, 96, ("UD-IQ3_XXS", "experts in RAM")),
-        ("kimi-k3", 24, 192, ("UD-IQ1_S", "too large")),
-    ],
-)
-def test_the_best_quantization(hub, model, vram, ram, expected):
-    estimate = estimate_for(model, Memory(vram * GIB, ram * GIB))
-    assert (estimate.quantization, estimate.placement) == expected
-    assert not hub.requests
-
-
-def test_more_memory_never_gets_a_weaker_model():
-    def rank(vram, ram):
-        suggested = recommend(Memory(vram * GIB, ram * GIB))
-        return suggested[0].rank if suggested else 0
-
-    ranks = [[rank(vram, ram) for ram in (2, 4, 8, 16, 32, 128, 1024)] for vram in (0, 4, 8, 12, 24, 48)]
-    assert ranks[0][0] == 0
-    assert all(list(line) == sorted(line) for line in (*ranks, *zip(*ranks, strict=True)))
-
-
-def test_this_machine_is_measured(monkeypatch):
-    monkeypatch.undo()
-    memory = Memory.here()
-    assert 0 < memory.ram <= devices()[0].total
-    assert bool(memory.vram) == (len(devices()) > 1)
-
-
-def test_an_integrated_gpu_borrows_ram_and_a_worker_adds_its_own():
-    sizes = {"cpu": 32, "rpc": 24, "integrated": 20}
-    assert Memory.of([Device(kind, kind, 0, size) for kind, size in sizes.items()]) == Memory(44, 12)
 
 
 def test_prompt_speaks_the_entrys_dialect(hub, toy, edgeserve):
@@ -221,9 +189,17 @@ def test_serve_alone_without_a_terminal_takes_the_best_that_is_here(offered, cap
 def test_serve_alone_offers_nothing_weaker_than_what_is_installed(hub, toy, capsys):
     hub.repositories[catalogue()["deepseek-r1:14b"].repository] = {"model-Q4_K_M.gguf": toy}
     resolve("deepseek-r1:14b")
-    assert recommend(Memory(0, 20 * GIB))[0].name == "deepseek-r1:8b"
-    assert choosing.choose_model(Config(vram="0", ram="20")) == "deepseek-r1:14b"
+    assert choosing.choose_model(Config(vram="0", ram="16")) == "deepseek-r1:14b"
     assert "The best model" not in capsys.readouterr().err
+
+
+def test_serve_alone_passes_over_an_installed_quantization_that_does_not_fit(offered, hub, monkeypatch):
+    with resolve("kimi-linear").open("r+b") as file:
+        file.truncate(30 * 10**9)  # sparse
+    monkeypatch.setattr(choosing, "_attended", lambda: True)
+    for answer, served in (True, "kimi-linear:Q2_K"), (False, "smollm2"):
+        monkeypatch.setattr("typer.confirm", lambda *_, answer=answer, **__: answer)
+        assert choosing.choose_model(Config(ram="16")) == served
 
 
 def test_the_manual_lists_every_entry():

@@ -1,7 +1,9 @@
 """`pull` and `rm`, against a stand-in for the hub."""
 
+import math
 import shutil
 import struct
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,9 +14,11 @@ from huggingface_hub import constants, hf_hub_download
 
 from edgeserve.config import Config
 from edgeserve.errors import ModelError
-from edgeserve.hub import Memory, catalogue, estimate_for, find, resolve, resolve_draft
-from edgeserve.hub.converted import converted_path
-from edgeserve.loader import obtain
+from edgeserve.fit.fitting import choose
+from edgeserve.hub import catalogue, find, remote, resolve, resolve_draft
+from edgeserve.hub.cache import converted_path
+from edgeserve.hub.store import candidates_for
+from edgeserve.loader import obtain, start
 from edgeserve.runtime import LlamaContext, Model
 from tests.hub.stand_in import stand_in
 
@@ -26,6 +30,21 @@ GB = 10**9
 def files(hub, toy):
     hub.repositories[REPOSITORY] = {FILE: toy, "README.md": b"A toy.", "mmproj-F16.gguf": b"GGUF"}
     return hub.repositories[REPOSITORY]
+
+
+@pytest.fixture
+def clock(hub, monkeypatch):
+    """Time passes only in a wait for the rate limit, and the hub counts its window by that."""
+
+    def sleep(seconds):
+        time.sleep(0.05)  # for the other connections to be refused too
+        clock.now += seconds
+        if clock.now >= hub.WINDOW:
+            hub.allowance = math.inf
+
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=sleep)
+    monkeypatch.setattr(remote, "time", clock)
+    return clock
 
 
 def split(source, folder, tensors_a_part):
@@ -160,6 +179,37 @@ def test_a_busy_hub_is_asked_again(hub, files, toy):
     assert not hub.statuses
 
 
+@pytest.mark.parametrize("lists_sizes", [True, False])
+@pytest.mark.parametrize("allowed", [0, 1, 2, 3, 5])
+def test_the_rate_limit_is_waited_out_wherever_it_strikes(
+    hub, files, toy, clock, capsys, allowed, lists_sizes
+):
+    hub.lists_sizes, hub.allowance = lists_sizes, allowed
+    assert resolve(REPOSITORY).read_bytes() == toy
+    assert hub.WINDOW <= clock.now < 2 * hub.WINDOW
+    assert capsys.readouterr().err.count(f"Waiting {hub.WINDOW} s for the hub's rate limit") == 1
+
+
+def test_a_rate_limit_that_never_passes_is_reported(hub, files, clock):
+    hub.allowance, clock.sleep = 0, lambda seconds: None
+    with pytest.raises(ModelError, match="The hub answered 429"):
+        resolve(REPOSITORY)
+
+
+def test_an_upload_during_a_download_does_not_mix_into_it(hub, files, tmp_path, monkeypatch):
+    parts = split(resolve(REPOSITORY), tmp_path, 20)
+    files |= parts
+
+    def and_then_upload(*arguments, **options):
+        path = hf_hub_download(*arguments, **options)
+        files.update({name: content + b"newer" for name, content in parts.items()})
+        return path
+
+    monkeypatch.setattr("edgeserve.hub.transfer.hf_hub_download", and_then_upload)
+    first = resolve(f"{REPOSITORY}:UD-Q2_K_XL")
+    assert [path.read_bytes() for path in sorted(first.parent.iterdir())] == list(parts.values())
+
+
 def test_a_mirror_without_ranges_will_do(hub, files, toy):
     hub.ranges = False
     assert resolve(REPOSITORY).read_bytes() == toy
@@ -246,23 +296,18 @@ def test_the_quantization_is_chosen_from_real_sizes_and_the_header(hub, files, t
     sizes = {"Q2_K": 18, "Q4_K_M": 30, "Q8_0": 52, "BF16": 98}
     files |= {f"toy-{name}.gguf": toy for name in sizes}
     hub.claimed_sizes = {f"toy-{name}.gguf": size * GB for name, size in sizes.items()}
-    chosen = [
-        estimate_for(REPOSITORY, Memory(vram * GB, ram * GB)) for vram, ram in [(8, 16), (8, 96), (120, 8)]
-    ]
-    assert [(each.quantization, each.placement) for each in chosen] == [
-        ("Q2_K", "experts in RAM"),
-        ("Q4_K_M", "experts in RAM"),
-        ("Q8_0", "on the GPU"),
-    ]
+    candidates = candidates_for(REPOSITORY)
+    machines = [Config(vram="8", ram="28"), Config(vram="8", ram="96"), Config(vram="120", ram="64")]
+    assert [choose(each, candidates).quantization for each in machines] == ["Q2_K", "Q4_K_M", "Q8_0"]
 
 
 def test_the_flags_choose_what_is_downloaded_and_which_of_those_here_is_used(files, toy):
     files["toy-Q8_0.gguf"] = toy + b"\0"  # the better one on the machine's own card
     no_card = Config(vram="0")
-    assert obtain(REPOSITORY, no_card).name == FILE
+    assert obtain(REPOSITORY, no_card).target.name == FILE
     resolve(f"{REPOSITORY}:Q8_0")
-    assert obtain(REPOSITORY, no_card).name == FILE
-    assert obtain(REPOSITORY, Config()).name == "toy-Q8_0.gguf"
+    assert obtain(REPOSITORY, no_card).target.name == FILE
+    assert obtain(REPOSITORY, Config()).target.name == "toy-Q8_0.gguf"
 
 
 def test_fit_refuses_a_header_without_layers(files, toy, edgeserve):
@@ -271,10 +316,10 @@ def test_fit_refuses_a_header_without_layers(files, toy, edgeserve):
         edgeserve("fit", REPOSITORY)
 
 
-def test_what_cannot_fit_is_downloaded_only_by_its_full_name(hub, files):
+def test_what_cannot_fit_is_downloaded_only_by_its_full_name(hub, files, edgeserve):
     hub.claimed_sizes[FILE] = 400 * GB
-    with pytest.raises(ModelError, match=r"needs about 401 GB.*anyway, name maker/toy-GGUF:Q4_K_M"):
-        resolve(REPOSITORY)
+    with pytest.raises(ModelError, match=r"does not fit.*400 GB.*anyway, name maker/toy-GGUF:Q4_K_M"):
+        edgeserve("pull", REPOSITORY)
 
 
 def test_pull_gets_the_draft_too_and_goes_on_without_it(hub, toy, edgeserve, caplog):
@@ -294,4 +339,23 @@ def test_of_several_installed_the_best_is_served(files, toy):
     files |= {"toy-Q8_0.gguf": toy + b"\0", "toy-F16.gguf": toy + b"\0\0"}
     for quantization in ("F16", "Q8_0", "Q4_K_M"):
         resolve(f"{REPOSITORY}:{quantization}")
-    assert resolve(REPOSITORY).name == "toy-Q8_0.gguf"
+    assert obtain(REPOSITORY, Config()).target.name == "toy-Q8_0.gguf"
+
+
+def test_a_reload_takes_the_files_that_were_first_loaded(files, toy, tmp_path):
+    draft = tmp_path / "draft.gguf"
+    draft.write_bytes(toy)
+    running = start(REPOSITORY, Config(draft=str(draft), ctx=256, threads=1, cache_disk=0))
+    try:
+        files["toy-Q8_0.gguf"] = toy + b"\0"  # a better one, which the name now stands for
+        better = resolve(f"{REPOSITORY}:Q8_0")
+        assert obtain(REPOSITORY, Config()).target == better
+        better.write_bytes(b"It would not load.")
+        running.process.unload()
+        running.process._load()
+        draft.write_bytes(toy)
+        running.process.unload()
+        with pytest.raises(ModelError, match=r"draft\.gguf has changed"):
+            running.process._load()
+    finally:
+        running.queue.join()

@@ -1,54 +1,55 @@
-"""What the hub offers under a name, which of it suits this machine, and getting that."""
+"""What the hub has under a name, and getting the chosen quantization of it."""
 
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from edgeserve.errors import ModelError
-from edgeserve.hub.converted import prepare
-from edgeserve.hub.estimate import Estimate, Measure, Memory
+from edgeserve.hub.catalogue import Candidate, Choose, smallest
 from edgeserve.hub.names import Name
 from edgeserve.hub.remote import RemoteFile, UnavailableError, list_files
-from edgeserve.hub.selection import select
 from edgeserve.hub.transfer import download
 from edgeserve.hub.weights import Weights, gather, gigabytes
 from edgeserve.runtime.architectures import knows_architecture
 
 
-def pull(name: Name, measure: Measure) -> Path:
+def pull(name: Name, choose: Choose) -> Path:
     entry = name.entry
     if not (entry and entry.checkpoint and name.allows(entry.smallest)):
-        return _download(name, measure())
+        return _download(name, choose)
     if entry.repository:
         try:
-            return _download(Name(name.model, entry.smallest), measure())
+            return _download(Name(name.model, entry.smallest), choose)
         except UnavailableError:
             print(f"No ready-made GGUF of {entry.name} can be had, so it will be converted.", file=sys.stderr)
+    from edgeserve.hub.convert import prepare  # slow to import
+
     return prepare(entry, entry.checkpoint)
 
 
-def offer(name: Name, memory: Memory) -> tuple[list[RemoteFile], Estimate]:
-    """The files of the quantization that is named, or else of the best one."""
+def on_the_hub(name: Name) -> dict[Candidate, list[RemoteFile]]:
+    """The quantization that is named, or else all that there are to choose among."""
     if name.repository is None:
         raise ModelError(f"{name.model} comes in one quantization only. Leave out :{name.quantization}.")
     files = list_files(name.repository)
-    candidates = _candidates(name, whole_weights(files))
-    weights, estimate = select(name, candidates, memory, lambda first: files[first].metadata())
-    return [files[file] for file in weights.files], estimate
+    found = name.candidates(_matching(name, whole_weights(files)), lambda first: files[first].metadata())
+    return {candidate: [files[file] for file in weights.files] for candidate, weights in found.items()}
 
 
 def whole_weights(files: Mapping[str, RemoteFile]) -> list[Weights]:
     return [weights for weights in gather({name: file.size for name, file in files.items()}) if weights.whole]
 
 
-def _download(name: Name, memory: Memory) -> Path:
-    files, estimate = offer(name, memory)
-    chosen = Name(name.model, name.quantization or estimate.quantization)
-    if not (estimate.fits or name.quantization):
+def _download(name: Name, choose: Choose) -> Path:
+    candidates = on_the_hub(name)
+    least = smallest(list(candidates))
+    if not (best := least if name.quantization else choose(list(candidates))):
         raise ModelError(
-            f"{name} needs about {gigabytes(estimate.total)} of memory at its smallest, and there is "
-            f"{memory}. `edgeserve models` shows what fits. To download it anyway, name {chosen}."
+            f"{name} does not fit in the memory that is free, even at its smallest, {gigabytes(least.size)}. "
+            f"`edgeserve fit {name}` says what is lacking, and `edgeserve models` what fits. "
+            f"To download it anyway, name {Name(name.model, least.quantization)}."
         )
+    files, chosen = candidates[best], Name(name.model, name.quantization or best.quantization)
     if not knows_architecture(architecture := str(files[0].metadata().get("general.architecture"))):
         raise ModelError(
             f"{chosen} has an unknown architecture, {architecture!r}, so it was not downloaded. "
@@ -57,7 +58,7 @@ def _download(name: Name, memory: Memory) -> Path:
     return download(files, str(chosen))[0]
 
 
-def _candidates(name: Name, offered: Sequence[Weights]) -> Sequence[Weights]:
+def _matching(name: Name, offered: Sequence[Weights]) -> Sequence[Weights]:
     if not offered:
         raise ModelError(
             f"{name.repository} holds no GGUF model. Look for a repository whose name ends in -GGUF."

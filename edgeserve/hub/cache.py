@@ -1,15 +1,20 @@
-"""huggingface-hub's cache, which other programs share: what it holds, where a file goes, and removal."""
+"""The models on disk: in huggingface-hub's cache, which other programs share, and those that we converted."""
 
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import constants
+from platformdirs import user_cache_path
 
 from edgeserve.errors import ModelError
+from edgeserve.hub.catalogue import Entry
+from edgeserve.hub.names import Name
 from edgeserve.hub.weights import Weights, gather, gather_on_disk
 
 _RECORD = "edgeserve-fetched.txt"  # in a repository's folder, with a line for each file
+# A change to what the converter writes takes a new version, so that no stale file is served.
+_FORMAT = "v1"
 
 
 def cache_folder() -> Path:
@@ -20,14 +25,26 @@ def folder_of(repository: str) -> Path:
     return cache_folder() / f"models--{repository.replace('/', '--')}"
 
 
+def converted_path(entry: Entry) -> Path:
+    name = f"{entry.name.replace(':', '-')}.{entry.smallest}.gguf"
+    return user_cache_path("edgeserve") / "models" / _FORMAT / name
+
+
 def repositories() -> list[str]:
     folders = sorted(cache_folder().glob("models--*--*"))
     return [folder.name.removeprefix("models--").replace("--", "/") for folder in folders]
 
 
-def cached_weights(repository: str) -> list[Weights]:
+def installed(name: Name) -> list[Weights]:
+    return [weights for weights in _on_disk(name) if weights.whole]
+
+
+def _on_disk(name: Name) -> list[Weights]:
     """From every revision, whole or not."""
-    return gather_on_disk(folder_of(repository).glob("snapshots/*/**/*"))
+    found = gather_on_disk(folder_of(name.repository).glob("snapshots/*/**/*")) if name.repository else []
+    if name.entry and name.entry.checkpoint:
+        found += gather_on_disk([converted_path(name.entry)])
+    return [weights for weights in found if not name.quantization or weights.goes_by(name.quantization)]
 
 
 def unfinished_path(repository: str, name: str, sha256: str) -> Path:
@@ -35,7 +52,7 @@ def unfinished_path(repository: str, name: str, sha256: str) -> Path:
     return folder_of(repository) / "blobs" / f"{sha256[:16]}.{Path(name).name}.incomplete"
 
 
-def unfinished(repository: str, quantization: str | None = None) -> list[Path]:
+def _unfinished(repository: str, quantization: str | None = None) -> list[Path]:
     """Ours only: huggingface-hub begins the names of its own with a whole hash."""
     return [
         path
@@ -50,7 +67,7 @@ def record_fetched(path: Path) -> None:
         print(_stamp(path), file=record)
 
 
-def was_fetched(path: Path) -> bool:
+def _was_fetched(path: Path) -> bool:
     with suppress(OSError, ValueError):
         return _stamp(path) in _record_for(path).read_text("utf-8").splitlines()
     return False
@@ -65,7 +82,37 @@ def _stamp(path: Path) -> str:
     return f"{path.resolve().name} {path.stat().st_size} {path.stat().st_mtime_ns}"
 
 
-def delete(paths: Collection[Path]) -> int:
+def files_of(name: Name) -> tuple[list[Path], list[Path]]:
+    """Of the named quantization or else all: the files that edgeserve fetched or made, and the others."""
+    files = [Path(file) for weights in _on_disk(name) for file in weights.files]
+    own = _unfinished(name.repository, name.quantization) if name.repository else []
+    if (entry := name.entry) and entry.checkpoint and name.allows(entry.smallest):
+        source = entry.checkpoint.repository
+        own += [*_unfinished(source), *(path for path in files if path == converted_path(entry))]
+        snapshots = sorted(folder_of(source).glob("snapshots/*/*"))
+        files += [path for path in snapshots if path.name in entry.checkpoint.files and path.is_file()]
+    own += [path for path in files if path not in own and _was_fetched(path)]
+    if not (files or own):
+        raise ModelError(f"{name} is not installed. `edgeserve models` shows what is.")
+    return own, [path for path in files if path not in own]
+
+
+def remove(name: Name, files: Collection[Path]) -> int:
+    """Return the bytes freed."""
+    cached = [path for path in files if path.is_relative_to(cache_folder()) and path.suffix != ".incomplete"]
+    try:
+        return sum(_unlink(path) for path in files if path not in cached) + _delete(cached)
+    except OSError as error:
+        raise ModelError(f"Could not remove {name}: {error}. Stop any server that is using it.") from error
+
+
+def _unlink(path: Path) -> int:
+    size = path.stat().st_size
+    path.unlink()
+    return size
+
+
+def _delete(paths: Collection[Path]) -> int:
     """Remove these files of snapshots, with the blobs that no other file uses. Return the bytes freed."""
     from huggingface_hub import scan_cache_dir
 

@@ -1,0 +1,147 @@
+"""What is offered before a download, and that the plan made from the file then takes it."""
+
+from dataclasses import replace
+from itertools import cycle, islice
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from edgeserve.fit import GIB, OnImaginedGpus, Overrides, RoughProfile, Search
+from edgeserve.fit.offers import best_offer, recommend
+from edgeserve.gguf_header import read_file_header
+from edgeserve.hub import Candidate, catalogue, find
+from edgeserve.hub.catalogue import shape_of
+from edgeserve.hub.store import candidates_for
+from edgeserve.runtime import DryRun, Placement, Settings, WeightSizes, devices
+from tests.fit.machines import budget_of
+from tests.fit.test_predictions import ONE_FOR_EACH_ARCHITECTURE
+from tests.toys import write_toy
+
+FREE = Overrides()
+
+
+@pytest.mark.parametrize(
+    ("model", "gpus", "ram", "expected"),
+    [
+        ("deepseek-r1:8b", [24], 32, ("Q8_0", "on the GPU")),
+        ("deepseek-r1:8b", [8], 16, ("Q3_K_M", "on the GPU")),
+        ("deepseek-r1:8b", [], 64, ("Q4_K_M", "on the CPU")),
+        ("deepseek-r1:14b", [12], 32, ("Q3_K_M", "on the GPU, draft in RAM")),
+        ("deepseek-r1:14b", [16], 32, ("Q4_K_M", "on the GPU")),
+        ("deepseek-r1:32b", [12], 32, ("Q4_K_M", "layers in RAM")),
+        ("kimi-linear", [24], 64, ("Q4_K_M", "experts in RAM")),
+        ("kimi-linear", [8], 16, ("Q2_K", "experts in RAM")),
+        ("kimi-linear", [8], 10, ("Q2_K", "too large")),
+        ("kimi-linear:q8_0", [8], 16, ("Q8_0", "too large")),
+        ("deepseek-v4-flash", [24], 96, ("UD-IQ3_XXS", "experts in RAM")),
+        ("deepseek-v4-flash", [12], 92, ("UD-Q2_K_XL", "experts in RAM")),
+        ("kimi-k3", [24], 192, ("UD-IQ1_S", "too large")),
+    ],
+)
+def test_the_best_quantization(model, gpus, ram, expected):
+    offer = best_offer(candidates_for(model), budget_of(ram, *gpus), FREE)
+    assert (offer.candidate.quantization, offer.residence) == expected
+
+
+def test_flags_and_shared_memory_count():
+    def quantization(budget, **wishes):
+        offer = best_offer(candidates_for("deepseek-r1:8b"), budget, Overrides(**wishes))
+        return offer.fits and offer.candidate.quantization
+
+    assert quantization(budget_of(32, 16)) == "Q8_0"
+    assert quantization(budget_of(32, 16), n_ctx=100_000) == "Q6_K"
+    assert quantization(budget_of(32, 16), gpu_layers=0) == "Q4_K_M"
+    assert quantization(budget_of(4, 4)) and not quantization(budget_of(4, 4, kind="integrated"))
+
+
+def test_more_memory_never_gets_a_weaker_model():
+    def rank(gpus, ram):
+        suggested = recommend(budget_of(ram, *gpus), FREE)
+        return suggested[0].rank if suggested else 0
+
+    ranks = [
+        [rank(gpus, ram) for ram in (2, 4, 8, 16, 32, 128, 1024)] for gpus in ([], [4], [8], [12], [24], [48])
+    ]
+    assert ranks[0][0] == 0
+    assert all(list(line) == sorted(line) for line in (*ranks, *zip(*ranks, strict=True)))
+
+
+class Uneven(RoughProfile):
+    """As real files are: large embeddings, dense first layers, and more bits in some layers."""
+
+    def __init__(self, model, proportions, dense_layers):
+        super().__init__(model)
+        count, experts = model.shape.layers, sum(self.weights.experts)
+        shares = [*islice(cycle(proportions), count)]
+        table = min(GIB // 2, (model.size - experts) // 6)
+        layers = _shared(model.size - experts - 2 * table, shares)
+        routed = _shared(experts, [0] * dense_layers + shares[dense_layers:])
+        self.weights = WeightSizes(table, (*layers, table), (*routed, 0))
+
+    def measure(self, placement, n_ctx, settings):
+        """What a dry run of V4's widths takes, on each device."""
+        buffers = super().measure(placement, n_ctx, settings)
+        compute = settings.batch_size * (500_000 + n_ctx * (128 if settings.flash_attention == "off" else 8))
+        return replace(buffers, compute=(compute,))
+
+
+def _shared(size, shares):
+    return [size * share // sum(shares) for share in shares]
+
+
+def least_ram(candidates, gpus):
+    """The least free RAM with which any of them is offered: where a refusal is likeliest."""
+    low, high = 0, 4 + 1.1 * candidates[0].size / GIB
+    while high - low > 0.02:
+        middle = (low + high) / 2
+        low, high = (
+            (low, middle) if best_offer(candidates, budget_of(middle, *gpus), FREE).fits else (middle, high)
+        )
+    return high
+
+
+@settings(
+    max_examples=25, derandomize=True, deadline=None, phases=[Phase.generate]
+)  # shrinking takes minutes
+@given(
+    cards=st.lists(st.sampled_from([4, 6, 8, 12, 16, 24, 32]), max_size=2),
+    ram=st.sampled_from([8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512]),
+    vram_in_use=st.floats(0, 4),
+    ram_in_use=st.floats(0, 8),
+    entry=st.sampled_from([entry for entry in catalogue().values() if entry.rank]),
+    proportions=st.lists(st.integers(3, 5), min_size=1, max_size=8),
+    dense_layers=st.integers(0, 3),
+)
+def test_no_offered_model_is_refused(cards, ram, vram_in_use, ram_in_use, entry, proportions, dense_layers):
+    gpus = [card - vram_in_use for card in cards]
+    desktop, tightest = (
+        budget_of(ram - ram_in_use, *gpus),
+        budget_of(least_ram(entry.candidates[:1], gpus), *gpus),
+    )
+    offers = [(budget, best_offer(entry.candidates, budget, FREE)) for budget in (desktop, tightest)]
+    if suggested := recommend(desktop, FREE):
+        offers.append((desktop, suggested[1]))
+    for budget, offer in offers:
+        real = OnImaginedGpus(Uneven(offer.candidate, proportions, dense_layers))
+        assert not offer.fits or Search(real, None, budget, FREE).best()
+
+
+@pytest.mark.parametrize("model", [*ONE_FOR_EACH_ARCHITECTURE, "smollm2:135m", "smollm2"])
+def test_the_rough_profile_asks_for_no_less_than_the_dry_run(model, tmp_path):
+    path = find(model) if model.startswith("smollm") else write_toy(model, tmp_path / "toy.gguf", small=True)
+    if not path:
+        pytest.skip(f"{model} is not installed")
+    size = path.stat().st_size
+    candidate = Candidate("any", size, shape_of(read_file_header(path).metadata, size))
+    rough, real = RoughProfile(candidate), DryRun(path)
+    for n_ctx, chosen in (2048, Settings()), (32768, Settings(2048)), (8192, Settings(256, "off")):
+        needs = (
+            profile.measure(Placement(tuple(devices()[:1]), (len(profile.weights.layers),)), n_ctx, chosen)
+            for profile in (rough, real)
+        )
+        supposed, measured = (sum(each.cache + each.compute) for each in needs)
+        assert supposed >= measured
+    for gpus in [], [0.5], [2], [8]:
+        budget = budget_of(least_ram([candidate], gpus), *gpus)
+        assert Search(OnImaginedGpus(real), None, budget, FREE).best()
