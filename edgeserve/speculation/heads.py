@@ -18,7 +18,7 @@ _CONFIDENCE_BANDS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.97)
 _DEPTHS = 3  # beyond which acceptance rates are learned together
 _SMALL_BACKLOG = 32  # tokens, which are read along with a draft
 _TRIAL_PASSES = 256  # before a head must have earned its prefill
-_DECAY = 0.9  # of its balance, at each request
+_DECAY = 0.9  # of its balance at each request, and of its accuracy at each outcome
 
 
 class Head(Protocol):
@@ -53,8 +53,9 @@ class HeadDrafter(Drafter):
     def __init__(self, head: Head, clock: Callable[[], float] = time.perf_counter) -> None:
         self.name, self._head, self._clock = head.name, head, clock
         self._pass_seconds = deque([1e-6], 7)  # not free, so that it is asked to get ready
-        self._runs = deque([1], 16)  # the tokens that a pass got right, if it got any
-        self._unjudged: tuple[int, list[int]] | None = None  # a place in the output, and a pass's best tokens
+        self._runs = deque[int](maxlen=16)  # the tokens that a pass got right, if it got any
+        self._unjudged: tuple[int, list[int]] | None = None  # a place in the output, and a pass's tokens
+        self._accuracy = 1.0  # of a pass's first token, of late
         self._trial = _TRIAL_PASSES
         self._balance = 0.0  # seconds gained by drafts, less those spent on feeding
         self._forgone = self._seconds_a_token = 0.0  # by not catching up, and to catch up
@@ -76,7 +77,7 @@ class HeadDrafter(Drafter):
         if not (pending := self._pending(draft)):
             return math.inf
         # The policy weighs one token at a time, so those of a block share its cost.
-        return self._head.passes(pending) * median_low(self._pass_seconds) / fmean(self._runs)
+        return self._head.passes(pending) * median_low(self._pass_seconds) / fmean(self._runs or [1])
 
     def get_ready(self, draft: Draft, forgone: float) -> bool:
         self._balance += forgone
@@ -104,13 +105,15 @@ class HeadDrafter(Drafter):
         confidence = math.exp(log_softmax(logits)[token])
         if passes:
             self._pass_seconds.append((self._clock() - started) / passes)
-            self._judge(draft, rows[depth:])
+            self._judge(draft, [token, *(int(row.argmax()) for row in rows[depth + 1 :])])
         if token in self._request.end_tokens:
             return ()
         # A block supposes that each of its best tokens was taken.
         is_expected = not depth or rows[depth - 1].argmax() == pending[-1]
         kind = min(depth, _DEPTHS), bisect.bisect(_CONFIDENCE_BANDS, confidence), bool(is_expected)
-        return [DraftToken(token, self.name, kind, confidence)]
+        # It shares the target's noise and grammar, so a good head is right more often than it is sure.
+        prior = (self._accuracy + confidence) / 2 if is_expected else confidence
+        return [DraftToken(token, self.name, kind, prior)]
 
     def _pending(self, draft: Draft) -> list[int]:
         """The tokens that the target has yet to read, or none if the head cannot see past them."""
@@ -119,12 +122,15 @@ class HeadDrafter(Drafter):
             return []
         return [*prompt[held:], *draft.output[max(0, held - len(prompt)) :], *draft.tokens]
 
-    def _judge(self, draft: Draft, rows: Sequence[Logits]) -> None:
-        """Learn how many tokens a pass is good for, whether or not the policy sent them."""
+    def _judge(self, draft: Draft, tokens: list[int]) -> None:
+        """Learn how many of a pass's tokens are right, whether or not the policy sends them."""
+        if not self._runs:  # hopeful, since a head that seems to lose is seldom asked again
+            self._runs.append(len(tokens))
         if self._unjudged:
-            start, tokens = self._unjudged
-            if len(draft.output) < start + len(tokens):
+            start, earlier = self._unjudged
+            if len(draft.output) < start + len(earlier):
                 return
-            if run := common_prefix(tokens, draft.output[start:]):
+            if run := common_prefix(earlier, draft.output[start:]):
                 self._runs.append(run)
-        self._unjudged = len(draft.output) + len(draft.proposed), [int(row.argmax()) for row in rows]
+            self._accuracy = _DECAY * self._accuracy + (1 - _DECAY) * (run > 0)
+        self._unjudged = None if draft.proposed else (len(draft.output), tokens)

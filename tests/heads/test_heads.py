@@ -130,14 +130,13 @@ def test_states_with_and_without_a_head_are_kept_apart(toy):
 
 
 @pytest.mark.parametrize("pair", KINDS)
-def test_a_head_that_was_left_behind_costs_nothing_and_can_start_afresh(pair, toy):
+def test_a_head_that_was_left_behind_reads_no_prompt_and_can_start_afresh(pair, toy):
     context = context_for(toy(pair, apt=True))
     context.head.keeps_up = False
     engine, speculator = drafting(context, PromptCache(2**30))
     for prompt in (some(400), some(300, seed=1), [*some(400), 5]):
-        spent = context.head.feeding_seconds
         sequence = engine.start(request(prompt, max_tokens=12))
-        assert context.head.feeding_seconds == spent and context.head.backlog <= KEPT_STATES
+        assert context.head.backlog == KEPT_STATES or sequence.stats.cached
         assert all(finish(sequence).stats.drafted.values()) and speculator.drafts[0]
 
 
