@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -19,6 +20,19 @@ from typing import IO, Any, TypeVar
 from edgeserve.errors import EdgeserveError
 
 _HEADER = 8  # bytes that give a message's length
+#: By the code that a process ends with, on POSIX and on Windows.
+_CRASHES = {
+    **dict.fromkeys((-4, 0xC000001D), "illegal instruction"),
+    **dict.fromkeys((-6, 0xC0000409), "abort"),
+    **dict.fromkeys((-11, 0xC0000005), "segmentation fault"),
+    -9: "killed",
+}
+_ADVICE = {
+    "illegal instruction": "This build of llama.cpp is for another CPU. Run `edgeserve doctor`.",
+    "abort": "llama.cpp stopped at an error, shown above. Run `edgeserve doctor`, and try a lower --ctx.",
+    "segmentation fault": "llama.cpp or a driver crashed. Run `edgeserve doctor`, and try --gpu-layers 0.",
+    "killed": "The system does that when RAM runs out. Close other programs, or lower --ctx.",
+}
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -82,7 +96,13 @@ class Child:
         self.kill()
         code = self._process.wait()
         self.pipe.close()
-        return f"exit code {code}" if code >= 0 else f"signal {-code}"
+        ending = f"exit code {code}" if code >= 0 else f"signal {-code}"
+        return f"{ending}, {_CRASHES[code]}" if code in _CRASHES else ending
+
+
+def advice_after(ending: str) -> str:
+    """What to do about a child that ran llama.cpp, and ended so."""
+    return _ADVICE.get(ending.rpartition(", ")[2], "The log may say why.")
 
 
 class Sandbox:
@@ -142,14 +162,14 @@ class Sandbox:
         return child.end() if child else None
 
 
-def apart(function: Callable[[], _T]) -> _T:
+def apart(function: Callable[[], _T], advice: str = "Run `edgeserve doctor`.") -> _T:
     """Call `function` in a process of its own. One that asks a GPU about itself holds VRAM until it ends."""
     child = Child(__name__)
     child.pipe.send(function)
     try:
         result: _T | EdgeserveError = child.pipe.receive()
     except EOFError:
-        raise EdgeserveError(f"A child process failed ({child.end()}). Run `edgeserve doctor`.") from None
+        raise EdgeserveError(f"A child process failed ({child.end()}). {advice}".strip()) from None
     child.end()
     if isinstance(result, EdgeserveError):
         raise result
@@ -179,7 +199,11 @@ def _run(module: str) -> None:
     # No library may read or print its way into the pipe.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    import_module(module).main(pipe)
+    try:
+        import_module(module).main(pipe)
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # with the pipe still open, or the parent would kill us and take that for the cause
     os._exit(0)  # the interpreter's own exit would wait for a thread that reads the pipe
 
 

@@ -1,22 +1,33 @@
 """What scripts/env and scripts/serve.cmd do once they have a Python: install what is missing, then run."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+import time
 import tomllib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+ON_WINDOWS = sys.platform == "win32"
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
-BIN = VENV / ("Scripts" if sys.platform == "win32" else "bin")
-PYTHON = BIN / ("python.exe" if sys.platform == "win32" else "python")
+BIN = VENV / ("Scripts" if ON_WINDOWS else "bin")
+PYTHON = BIN / ("python.exe" if ON_WINDOWS else "python")
+LOG = VENV / "install.log"
+_PROGRESS = re.compile(
+    r"(?m)^ *(\[\d+/\d+\]|\[ *\d+%\]|Downloading \S+ \(.*?\)|Installing collected packages)"
+)
+_ERROR = re.compile(r"(?im)^(?:Fault .*|.*\berror\b.*:.*)")
 
 sys.path.insert(0, str(ROOT))
 from edgeserve.builds.machine import path_with_toolkits, probe  # noqa: E402
 from edgeserve.builds.recipes import Recipe, recipes_to_try  # noqa: E402
+from scripts.pypi import install_pip, unpack_source  # noqa: E402
 
 
 def main(extras: str, *command: str) -> None:
@@ -43,7 +54,10 @@ def make_venv() -> None:
     if not succeeds(sys.executable, "-m", "venv", "--clear", VENV):
         # Debian and Ubuntu ship a Python that cannot put pip into a new environment.
         subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", VENV], check=True)
-        subprocess.run([sys.executable, ROOT / "scripts/fetch_pip.py", PYTHON], check=True)
+        try:
+            install_pip(PYTHON)
+        except (OSError, ValueError) as error:
+            sys.exit(f"error: could not fetch pip: {error}. Check the network, and run this again.")
 
 
 def install_first_that_works(recipes: Sequence[Recipe], attempt: Callable[[Recipe], bool]) -> None:
@@ -58,23 +72,58 @@ def install_first_that_works(recipes: Sequence[Recipe], attempt: Callable[[Recip
 
 def try_build(recipe: Recipe, requirement: str, extras: str) -> bool:
     flags = {"CMAKE_ARGS": recipe.cmake_args} if recipe.cmake_args else {}
-    calls = recipe.pip_arguments(requirement, reuse=True)
-    if not all(pip_install(*arguments, **flags) for arguments in calls):
-        return False
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        try:
+            source = unpack_source(requirement, Path(folder)) if ON_WINDOWS and not recipe.wheel else None
+        except (OSError, ValueError) as error:
+            print(f"  Could not fetch its source: {error}", file=sys.stderr)
+            return False
+        title = "Downloading" if recipe.wheel else "Compiling"
+        calls = recipe.pip_arguments(str(source or requirement), reuse=True)
+        if not all(pip_install(title, *arguments, **flags) for arguments in calls):
+            return False
     install_project(extras)
-    # A build for the GPU can install well and then not load, or not find the card.
-    return not recipe.for_gpu or succeeds(PYTHON, "-m", "edgeserve", "doctor")
+    # A build can install well and then crash, or not find the card. One for the CPU need not find it.
+    return step("Testing the build", ["-m", "edgeserve", "doctor", *([] if recipe.for_gpu else ["--runs"])])
 
 
 def install_project(extras: str) -> None:
-    if not pip_install("--editable", f"{ROOT}[{extras}]" if extras else str(ROOT)):
+    project = f"{ROOT}[{extras}]" if extras else str(ROOT)
+    if not pip_install("Installing edgeserve's packages", "--editable", project):
         sys.exit("error: could not install edgeserve's packages. Mend what pip reports, and run this again.")
 
 
-def pip_install(*arguments: str, **environment: str) -> bool:
-    command = [str(PYTHON), "-m", "pip", "install", *arguments]
-    environment = os.environ | {"PATH": path_with_toolkits()} | environment
-    return subprocess.run(command, stdout=2, env=environment).returncode == 0
+def pip_install(title: str, *arguments: str, **environment: str) -> bool:
+    # Only with --verbose does pip pass on the compiler's count of files.
+    return step(title, ["-m", "pip", "install", "--verbose", *arguments], **environment)
+
+
+def step(title: str, arguments: Sequence[str], **environment: str) -> bool:
+    """Run the environment's Python. Its output goes to the log, and the user sees one line of progress."""
+    environment = os.environ | {"PATH": path_with_toolkits(), "PYTHONUNBUFFERED": "1"} | environment
+    is_terminal, began = sys.stderr.isatty(), time.monotonic()
+
+    def show(state: str, end: str) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - began), 60)
+        line = f"  {title} ({minutes}:{seconds:02}) {state}"
+        width = shutil.get_terminal_size().columns - 1
+        print(f"\r{line:{width}.{width}}" if is_terminal else line, end=end, file=sys.stderr, flush=True)
+
+    with LOG.open("ab") as log, LOG.open(encoding="utf-8", errors="replace") as reader:
+        reader.seek(0, os.SEEK_END)
+        output = ""
+        with subprocess.Popen([PYTHON, *arguments], stdout=log, stderr=log, env=environment) as process:
+            while process.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(1 if is_terminal else 60)
+                output += reader.read()
+                if process.returncode is None:
+                    show("".join(_PROGRESS.findall(output)[-1:]), "" if is_terminal else "\n")
+    show("failed" if process.returncode else "done", "\n")
+    if process.returncode:
+        for line in [*_ERROR.findall(output)[:5], f"The whole output is in {LOG}"]:
+            print(f"    {line.strip()[:300]}", file=sys.stderr)
+    return not process.returncode
 
 
 def run(command: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Sequence
 
-from edgeserve.builds.machine import Gpu, Machine, find_gpus
+from edgeserve.builds.machine import KNOWN_FEATURES, Gpu, Machine, find_gpus
 from edgeserve.builds.recipes import Recipe
 
 _NOT_GPU_BACKENDS = {"CPU", "RPC", "BLAS"}
@@ -30,10 +30,9 @@ def gpu_fault(gpus: Sequence[Gpu], backends: Collection[str], devices_seen: int)
 
 
 def cpu_fault(machine: Machine, built_with: Collection[str]) -> str | None:
-    if machine.system == "Darwin":  # whose features we do not probe
-        return None
-    if lacking := sorted({"AVX2", "AVX512"}.intersection(built_with) - machine.cpu_features):
-        return f"This build of llama.cpp uses {lacking[0]}, which this CPU lacks, so it will crash."
+    unlisted = set(built_with) - machine.cpu_features
+    if lacking := sorted(unlisted.intersection(KNOWN_FEATURES.get(machine.system, ()))):
+        return f"This build of llama.cpp uses {', '.join(lacking)}, which this CPU lacks, so it will crash."
     if "AVX2" in machine.cpu_features and "AVX2" not in built_with:
         return "This build of llama.cpp does not use the CPU's AVX2, so it is several times slower there."
     return None

@@ -16,6 +16,26 @@ _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}  # by PCI id
 _INTEL_INTEGRATED = "0000:00:02.0"
 _LEAST_VRAM = 3 * 2**30  # with less it is most likely integrated, and no faster than the CPU
 _TOOLKIT_FOLDERS = ("/usr/local/cuda/bin", "/opt/rocm/bin")
+#: By ggml's names, how each system tells of a CPU feature.
+_CPUINFO_FLAGS = {
+    **{
+        name: name.lower() for name in ("SSSE3", "AVX", "AVX2", "F16C", "FMA", "BMI2", "AVX_VNNI", "AMX_INT8")
+    },
+    **{name: name.lower() for name in ("AVX512_VNNI", "AVX512_BF16", "SVE", "SME", "SME2")},
+    **{"SSE3": "pni", "AVX512": "avx512f", "AVX512_VBMI": "avx512vbmi"},
+    **{"FP16_VA": "asimdhp", "DOTPROD": "asimddp", "MATMUL_INT8": "i8mm"},
+}
+_WINDOWS_CODES = {"SSE3": 13, "SSSE3": 36, "AVX": 39, "AVX2": 40, "AVX512": 41}
+KNOWN_FEATURES = {"Linux": _CPUINFO_FLAGS.keys(), "Windows": _WINDOWS_CODES.keys()}
+SOFTWARE = {
+    "c++": "a C++ compiler",
+    "nvcc": "the CUDA toolkit",
+    "nvcc-12.8": "the CUDA toolkit, 12.8 or later",
+    "hipcc": "ROCm",
+    "glslc": "the Vulkan SDK",
+    "vulkan-headers": "Vulkan's headers, 1.3.272 or later",
+    "vulkan": "a Vulkan driver",
+}
 
 
 @dataclass(frozen=True)
@@ -31,12 +51,15 @@ class Gpu:
 class Machine:
     system: str  # Linux, Darwin or Windows
     gpus: tuple[Gpu, ...] = ()
-    cpu_features: frozenset[str] = frozenset()  # of AVX2 and AVX512
-    software: frozenset[str] = frozenset()  # of c++, nvcc, hipcc, glslc and vulkan
+    cpu_features: frozenset[str] = frozenset()  # of KNOWN_FEATURES
+    software: frozenset[str] = frozenset()  # of SOFTWARE
+    glibc: tuple[int, ...] = ()  # its version, on Linux
 
 
 def probe() -> Machine:
-    return Machine(platform.system(), find_gpus(), _cpu_features(), _software())
+    return Machine(
+        platform.system(), find_gpus(), _cpu_features(), _software(), _version(platform.libc_ver()[1])
+    )
 
 
 def path_with_toolkits() -> str:
@@ -47,7 +70,8 @@ def path_with_toolkits() -> str:
 def find_gpus() -> tuple[Gpu, ...]:
     if sys.platform == "darwin":
         return (Gpu("Apple", "Apple silicon"),) if platform.machine() == "arm64" else ()
-    nvidia = tuple(nvidia_gpus(_nvidia_smi()))
+    query = "--query-gpu=name,driver_version,compute_cap"
+    nvidia = tuple(nvidia_gpus(_output("nvidia-smi", query, "--format=csv,noheader")))
     others = _windows_gpus() if sys.platform == "win32" else linux_gpus(Path("/"))
     return nvidia + tuple(gpu for gpu in others if not (nvidia and gpu.vendor == "NVIDIA"))
 
@@ -81,8 +105,7 @@ def _windows_gpus() -> list[Gpu]:
     return found
 
 
-def _nvidia_smi() -> str:
-    command = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+def _output(*command: str) -> str:
     try:
         return subprocess.run(command, capture_output=True, timeout=20).stdout.decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired):
@@ -92,20 +115,35 @@ def _nvidia_smi() -> str:
 def _cpu_features() -> frozenset[str]:
     if sys.platform == "win32":
         present = ctypes.windll.kernel32.IsProcessorFeaturePresent
-        return frozenset(name for name, code in (("AVX2", 40), ("AVX512", 41)) if present(code))
+        return frozenset(name for name, code in _WINDOWS_CODES.items() if present(code))
     flags = _read(Path("/proc/cpuinfo")).split()
-    return frozenset(name for name, flag in (("AVX2", "avx2"), ("AVX512", "avx512f")) if flag in flags)
+    return frozenset(name for name, flag in _CPUINFO_FLAGS.items() if flag in flags)
 
 
 def _software() -> frozenset[str]:
     compiler = any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "clang++", "cl")))
     visual_studio = Path(os.environ.get("PROGRAMFILES(X86)", "/"), "Microsoft Visual Studio/Installer")
+    tools = {name: shutil.which(name, path=path_with_toolkits()) for name in ("nvcc", "hipcc", "glslc")}
+    release = _output(nvcc, "--version").partition("release")[2] if (nvcc := tools["nvcc"]) else ""
     present = {
+        **tools,
+        "nvcc-12.8": _version(release) >= (12, 8),
+        "vulkan-headers": _has_recent_vulkan_headers(),
         "c++": compiler or visual_studio.is_dir(),
         "vulkan": ctypes.util.find_library("vulkan-1" if sys.platform == "win32" else "vulkan"),
-        **{name: shutil.which(name, path=path_with_toolkits()) for name in ("nvcc", "hipcc", "glslc")},
     }
     return frozenset(name for name, sign in present.items() if sign)
+
+
+def _has_recent_vulkan_headers() -> bool:
+    """In those that CMake will find first. llama.cpp needs an extension that Debian 12's lack."""
+    roots = filter(None, (os.environ.get("VULKAN_SDK"), "/usr/local", "/usr"))
+    headers = (_read(Path(root, "include/vulkan/vulkan_core.h")) for root in roots)
+    return "VK_EXT_layer_settings" in next(filter(None, headers), "")
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
 
 def _read(path: Path) -> str:

@@ -1,6 +1,6 @@
 """The ways to install llama-cpp-python, and the order in which to try them on a machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgeserve.builds.machine import Machine
 
@@ -25,49 +25,57 @@ class Recipe:
 
     def pip_arguments(self, requirement: str, reuse: bool = False) -> list[list[str]]:
         """For each `pip install`. With `reuse`, a plain CPU build may come out of pip's cache."""
-        replace = ["--force-reinstall", "--no-deps", requirement]
+        anew = ["--force-reinstall", "--no-deps", requirement]
         if self.wheel:
             index = ["--only-binary", "llama-cpp-python", "--index-url", f"{_WHEELS}/{self.wheel}"]
-            return [[*index, *replace], *([list(self.libraries)] if self.libraries else [])]
+            return [[*index, *anew], *([list(self.libraries)] if self.libraries else [])]
         # pip files what it has compiled under the version alone, whatever the flags were.
-        return [replace if reuse and not self.flags else ["--no-cache-dir", *replace]]
+        return [anew if reuse and not self.flags else ["--no-cache-dir", *anew]]
 
     def __str__(self) -> str:
-        return f"{self.backend}, {'prebuilt' if self.wheel else 'compiled here'}"
+        return f"{self.backend}, {f'prebuilt, from whl/{self.wheel}' if self.wheel else 'compiled here'}"
 
 
 # Later drivers run CUDA 12.4 too, so one wheel serves every card from the GTX 10 series on.
 # Its CPU code is native to whichever machine built it, so the installer has `doctor` check that.
 CUDA_WHEEL = Recipe("CUDA", "cu124", libraries=("nvidia-cuda-runtime-cu12", "nvidia-cublas-cu12"))
 CUDA_SOURCE = Recipe("CUDA", flags="-DGGML_CUDA=ON", needs=("c++", "nvcc"))
-METAL_WHEEL = Recipe("Metal", "metal")
+BLACKWELL_SOURCE = replace(CUDA_SOURCE, needs=("c++", "nvcc-12.8"))
+# Some wheels of the first index are reported to be corrupt. The second's wheel for a Mac has Metal too.
+METAL_WHEELS = Recipe("Metal", "metal"), Recipe("Metal", "cpu")
 METAL_SOURCE = Recipe("Metal", flags="-DGGML_METAL=ON", needs=("c++",))
 # The ROCm wheels have no AVX, which would slow the experts in RAM severalfold.
 ROCM_SOURCE = Recipe("ROCm", flags="-DGGML_HIP=ON", needs=("c++", "hipcc"))
 VULKAN_WHEEL = Recipe("Vulkan", "vulkan", needs=("vulkan",))
-VULKAN_SOURCE = Recipe("Vulkan", flags="-DGGML_VULKAN=ON", needs=("c++", "glslc", "vulkan"))
+VULKAN_SOURCE = Recipe("Vulkan", flags="-DGGML_VULKAN=ON", needs=("c++", "glslc", "vulkan-headers", "vulkan"))
 CPU_SOURCE = Recipe("CPU", needs=("c++",))
 CPU_WHEEL = Recipe("CPU", "cpu")
 
 _OLDEST_DRIVER, _OLDEST_CARD = 528, 6.0  # for CUDA 12
+_CUDA_WHEELS_GLIBC = (2, 35)
+_BLACKWELL = 10.0  # the compute capability of the RTX 50 series is 12.0
 
 
 def gpu_recipes(machine: Machine) -> list[Recipe]:
     """All that suit the hardware, best first, even if they need software that is missing."""
     vendors = {gpu.vendor for gpu in machine.gpus}
     if "Apple" in vendors:
-        return [METAL_WHEEL, METAL_SOURCE]
+        return [*METAL_WHEELS, METAL_SOURCE]
     wheels = "AVX2" in machine.cpu_features  # they are all for x86, and crash without it
     cuda = [gpu for gpu in machine.gpus if gpu.driver]
     recent = all(gpu.driver >= _OLDEST_DRIVER and gpu.compute_capability >= _OLDEST_CARD for gpu in cuda)
-    suits = {
-        CUDA_WHEEL: cuda and recent and wheels,
-        CUDA_SOURCE: cuda,
-        VULKAN_WHEEL: vendors and wheels,
-        ROCM_SOURCE: "AMD" in vendors and machine.system == "Linux",
-        VULKAN_SOURCE: vendors,
-    }
-    return [recipe for recipe, suited in suits.items() if suited]
+    cuda_wheel = cuda and recent and wheels and (not machine.glibc or machine.glibc >= _CUDA_WHEELS_GLIBC)
+    blackwell = any(gpu.compute_capability >= _BLACKWELL for gpu in cuda)
+    suits = [
+        (CUDA_WHEEL, cuda_wheel and not blackwell),
+        (BLACKWELL_SOURCE if blackwell else CUDA_SOURCE, cuda),
+        (VULKAN_WHEEL, vendors and wheels),
+        (ROCM_SOURCE, "AMD" in vendors and machine.system == "Linux"),
+        (VULKAN_SOURCE, vendors),
+        # It has no code for these cards, so the driver must translate its code for older ones on first use.
+        (CUDA_WHEEL, cuda_wheel and blackwell),
+    ]
+    return [recipe for recipe, suited in suits if suited]
 
 
 def cpu_recipes(machine: Machine) -> list[Recipe]:

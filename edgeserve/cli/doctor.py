@@ -2,64 +2,85 @@
 
 import platform
 import sys
+from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
     from edgeserve.builds.machine import Machine
-
-_SOFTWARE = {
-    "c++": "a C++ compiler",
-    "nvcc": "the CUDA toolkit",
-    "hipcc": "ROCm",
-    "glslc": "the Vulkan SDK",
-    "vulkan": "a Vulkan driver",
-}
+    from edgeserve.runtime import Build, Device
 
 
-def doctor() -> None:
+def doctor(
+    runs: Annotated[
+        bool, typer.Option("--runs", help="Ask only whether it loads and computes, not whether it is fast.")
+    ] = False,
+) -> None:
     """Check that the installed llama.cpp suits this machine, and print the commands for one that does."""
     from edgeserve.builds.machine import probe
 
     machine = probe()
     _row("System", f"{platform.platform(terse=True)}, Python {platform.python_version()}")
     _row("GPUs", ", ".join(gpu.name for gpu in machine.gpus) or "none found")
-    faults, has_rpc = _report_build(machine)
+    faults, has_rpc = _report_build(machine, runs)
     if faults:
-        typer.echo("\n" + "\n".join(faults))
-        typer.echo("Install the first of these builds that works, and run `edgeserve doctor` again.")
+        for fault in faults:
+            _row("Fault", fault)
+        typer.echo("\nInstall the first of these builds that works, and run `edgeserve doctor` again.")
         _prescribe(machine, with_wheels=True)
         raise typer.Exit(1)
-    typer.echo("\nThis build suits this machine.")
+    typer.echo(f"\nThis build {'runs on' if runs else 'suits'} this machine.")
     if not has_rpc:
         typer.echo("It has no RPC. Only for `--rpc` and `edgeserve worker`, install one that has:")
         _prescribe(machine, with_wheels=False)
 
 
-def _report_build(machine: "Machine") -> tuple[list[str], bool]:
-    """Returns its faults, and whether it has RPC."""
+def _report_build(machine: "Machine", only_whether_it_runs: bool) -> tuple[list[str], bool]:
+    """Returns its faults, and whether it has RPC. Children ask llama.cpp, since a wrong build can crash."""
     from edgeserve.builds.diagnosis import cpu_fault, gpu_fault
+    from edgeserve.child import apart
+    from edgeserve.errors import EdgeserveError
+
+    try:
+        built, seen = apart(_load, advice="")
+    except EdgeserveError as error:
+        return [f"llama.cpp does not load: {error}"], False
+    from edgeserve.runtime.matmul import check_matmul
+
+    _row("Build", f"llama-cpp-python {built.version}, llama.cpp {built.commit}")
+    _row("Backends", ", ".join(built.backends))
+    _row("CPU code", " ".join(built.cpu_features) or "plain")
+    faults: list[str | None] = []
+    for index, device in enumerate(seen):
+        _row("Device", f"{device.name}: {device.free / 2**30:.1f} of {device.total / 2**30:.1f} GiB free")
+        try:
+            apart(partial(check_matmul, index), advice="")
+        except EdgeserveError as error:
+            faults.append(f"A quantized matrix multiplication fails on {device.name}: {error}")
+    if faults or not only_whether_it_runs:
+        faults.append(cpu_fault(machine, built.cpu_features))
+    if not only_whether_it_runs:
+        faults.append(gpu_fault(machine.gpus, built.backends, len(seen) - 1))
+    return [fault for fault in faults if fault], "RPC" in built.backends
+
+
+def _load() -> tuple["Build", list["Device"]]:
+    from edgeserve.errors import EdgeserveError
 
     try:
         from edgeserve.runtime import build, devices
     except (ImportError, OSError, RuntimeError) as error:
-        return [f"llama.cpp does not load: {error}"], False
-    built, seen = build(), devices()
-    _row("Build", f"llama-cpp-python {built.version}, llama.cpp {built.commit}")
-    _row("Backends", ", ".join(built.backends))
-    _row("CPU code", " ".join(built.cpu_features) or "plain")
-    for device in seen:
-        _row("Device", f"{device.name}: {device.free / 2**30:.1f} of {device.total / 2**30:.1f} GiB free")
-    faults = gpu_fault(machine.gpus, built.backends, len(seen) - 1), cpu_fault(machine, built.cpu_features)
-    return [fault for fault in faults if fault], "RPC" in built.backends
+        raise EdgeserveError(str(error)) from error
+    return build(), devices()
 
 
 def _prescribe(machine: "Machine", with_wheels: bool) -> None:
     from importlib.metadata import version
 
     from edgeserve.builds.diagnosis import commands
+    from edgeserve.builds.machine import SOFTWARE
     from edgeserve.builds.recipes import cpu_recipes, gpu_recipes, missing
 
     requirement = f"llama-cpp-python=={version('llama-cpp-python')}"
@@ -68,10 +89,14 @@ def _prescribe(machine: "Machine", with_wheels: bool) -> None:
         pip_install = ["uv", "pip", "install", "--python", sys.executable]
     recipes = [each for each in gpu_recipes(machine) or cpu_recipes(machine) if with_wheels or not each.wheel]
     for recipe in sorted(recipes, key=lambda recipe: len(missing(recipe, machine))):
-        needs = " and ".join(_SOFTWARE[name] for name in missing(recipe, machine))
+        needs = " and ".join(SOFTWARE[name] for name in missing(recipe, machine))
         typer.echo(f"\n{recipe}{f' (first install {needs})' if needs else ''}:")
         for line in commands(recipe, requirement, pip_install, machine.system):
             typer.echo(f"  {line}")
+    if machine.system == "Windows":
+        typer.echo(
+            "\nTo compile with pip, turn on Windows's long paths. scripts\\serve.cmd does without them."
+        )
 
 
 def _row(label: str, value: str) -> None:

@@ -9,10 +9,11 @@ from edgeserve.builds import diagnosis, gpu_warning
 from edgeserve.builds.diagnosis import commands, cpu_fault, gpu_fault
 from edgeserve.builds.machine import Gpu, Machine, linux_gpus, nvidia_gpus, probe
 from edgeserve.builds.recipes import CPU_SOURCE, CUDA_SOURCE, CUDA_WHEEL, recipes_to_try
+from edgeserve.child import advice_after
 from edgeserve.runtime import build, devices
-from scripts.environment import install_first_that_works
 
 RTX, RADEON = Gpu("NVIDIA", "RTX 4060", 580, 8.9), Gpu("AMD", "Radeon RX 7800")
+RTX_50 = Gpu("NVIDIA", "RTX 5070", 580, 12.0)
 AVX2 = frozenset({"AVX2"})
 
 
@@ -31,8 +32,13 @@ def machine(gpu=None, software="", system="Linux", cpu=AVX2):
         (machine(Gpu("NVIDIA", "under nouveau"), "vulkan nvcc c++"), "vulkan CPU cpu"),
         (machine(RADEON, "vulkan"), "vulkan cpu"),
         (machine(RADEON, "c++ hipcc"), "ROCm CPU cpu"),
-        (machine(Gpu("Intel", "Arc"), "c++ vulkan glslc"), "vulkan Vulkan CPU cpu"),
-        (machine(Gpu("Apple", "M2"), "c++", "Darwin", frozenset()), "metal Metal CPU"),
+        (machine(Gpu("Intel", "Arc"), "c++ vulkan glslc vulkan-headers"), "vulkan Vulkan CPU cpu"),
+        (machine(Gpu("Intel", "Arc"), "c++ vulkan glslc"), "vulkan CPU cpu"),
+        (machine(RTX_50, "c++ nvcc nvcc-12.8 vulkan"), "CUDA vulkan cu124 CPU cpu"),
+        (machine(RTX_50, "c++ nvcc vulkan"), "vulkan cu124 CPU cpu"),
+        (replace(machine(RTX, "vulkan"), glibc=(2, 31)), "vulkan cpu"),
+        (replace(machine(RTX), glibc=(2, 35)), "cu124 cpu"),
+        (machine(Gpu("Apple", "M2"), "c++", "Darwin", frozenset()), "metal cpu Metal CPU"),
         (machine(software="c++ nvcc vulkan"), "CPU cpu"),
         (machine(cpu=frozenset()), ""),
     ],
@@ -53,14 +59,6 @@ def test_the_users_flags_come_last_and_pass_by_pips_cache():
 def test_a_remedy_does_not_take_the_faulty_build_back_out_of_pips_cache():
     assert "--no-cache-dir" in commands(CPU_SOURCE, "llama-cpp-python", ["pip"], "Linux")[0]
     assert "--no-cache-dir" not in CPU_SOURCE.pip_arguments("llama-cpp-python", reuse=True)[0]
-
-
-def test_the_installer_moves_on_until_a_build_works():
-    recipes, tried = recipes_to_try(machine(RTX, "vulkan")), []
-    install_first_that_works(recipes, lambda recipe: tried.append(recipe.wheel) or recipe.wheel == "vulkan")
-    assert tried == ["cu124", "vulkan"]
-    with pytest.raises(SystemExit, match=r"could not install llama\.cpp"):
-        install_first_that_works(recipes, lambda recipe: False)
 
 
 def test_commands_survive_a_path_with_spaces():
@@ -104,9 +102,51 @@ def test_faults():
     assert gpu_fault([], ["CPU"], 0) is gpu_fault([RTX], ["CUDA", "CPU"], 1) is None
     assert "for the CPU only" in gpu_fault([RTX], ["RPC", "CPU"], 0)
     assert "CUDA backend does not find it" in gpu_fault([RTX], ["CUDA", "CPU"], 0)
-    assert cpu_fault(machine(), ["AVX", "AVX2"]) is None
-    assert "does not use the CPU's AVX2" in cpu_fault(machine(), ["SSE3"])
+    assert cpu_fault(machine(), ["AVX2", "OPENMP"]) is None
+    assert "does not use the CPU's AVX2" in cpu_fault(machine(), [])
     assert "uses AVX512, which this CPU lacks" in cpu_fault(machine(), ["AVX2", "AVX512"])
+    assert "uses AVX_VNNI, BMI2, which" in cpu_fault(machine(), ["AVX2", "AVX_VNNI", "BMI2"])
+    assert cpu_fault(machine(system="Windows"), ["AVX2", "AVX_VNNI"]) is None  # which Windows does not tell
+    assert cpu_fault(machine(system="Darwin", cpu=frozenset()), ["AVX2", "DOTPROD"]) is None
+
+
+def test_the_toolkits_versions_are_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("VULKAN_SDK", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (header := tmp_path / "include/vulkan/vulkan_core.h").parent.mkdir(parents=True)
+    (nvcc := tmp_path / "nvcc").touch(0o755)
+    for release, extension, are_recent in ("12.4", "debug_utils", False), ("12.10", "layer_settings", True):
+        nvcc.write_text(f"#!/bin/sh\necho 'Copyright 2005-2025. Cuda tools, release {release}, V{release}.1'")
+        header.write_text(f"#define VK_EXT_{extension} 1")
+        assert [name in probe().software for name in ("nvcc-12.8", "vulkan-headers")] == [are_recent] * 2
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "said"),
+    [
+        ("matmul._multiply = lambda *_: os.kill(os.getpid(), 4)", "(signal 4, illegal instruction)"),
+        ("matmul._multiply = lambda *_: float('nan')", "its Q4_K results are wrong"),
+        ("matmul._multiply = None", "(exit code 1)"),
+        ("os.kill(os.getpid(), 11)", "does not load: A child process failed (signal 11, segmentation fault)"),
+    ],
+)
+def test_doctor_outlives_a_build_that_crashes_or_computes_wrongly(
+    sabotage, said, edgeserve, tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text(f"import os\nfrom edgeserve.runtime import matmul\n{sabotage}")
+    monkeypatch.syspath_prepend(tmp_path)  # which children inherit
+    outcome = edgeserve("doctor", "--runs")
+    assert outcome.exit_code == 1 and said in outcome.stdout
+
+
+def test_only_a_kill_is_put_down_to_lack_of_memory():
+    endings = [
+        "signal 4, illegal instruction",
+        "signal 11, segmentation fault",
+        "exit code 1",
+        "signal 9, killed",
+    ]
+    assert ["RAM" in advice_after(ending) for ending in endings] == [False, False, False, True]
 
 
 @pytest.mark.skipif(len(devices()) > 1, reason="needs a build that sees no GPU")
@@ -121,6 +161,7 @@ def test_doctor_and_serve_notice_an_idle_gpu(edgeserve, monkeypatch):
     outcome = edgeserve("doctor")
     assert outcome.exit_code == 1
     assert "The GPU (RTX 4060) is not being used" in outcome.stdout
+    assert edgeserve("doctor", "--runs").exit_code == 0
     assert "CUDA, compiled here (first install the CUDA toolkit):" in outcome.stdout
     monkeypatch.setattr(diagnosis, "find_gpus", lambda: (RTX,))
     assert gpu_warning().endswith("Run `edgeserve doctor` for the remedy.")
@@ -129,6 +170,8 @@ def test_doctor_and_serve_notice_an_idle_gpu(edgeserve, monkeypatch):
 def test_doctor_tells_a_prebuilt_wheels_user_how_to_get_rpc_and_keep_the_gpu(edgeserve, monkeypatch):
     wheel, cpu = replace(build(), backends=("CUDA", "CPU"), cpu_features=("AVX2",)), devices()[0]
     monkeypatch.setattr("edgeserve.builds.machine.probe", lambda: machine(RTX, "c++ nvcc"))
+    monkeypatch.setattr("edgeserve.child.apart", lambda function, advice: function())
+    monkeypatch.setattr("edgeserve.runtime.matmul.check_matmul", lambda index: None)
     monkeypatch.setattr("edgeserve.runtime.build", lambda: wheel)
     monkeypatch.setattr("edgeserve.runtime.devices", lambda: [cpu, replace(cpu, kind="gpu")])
     outcome = edgeserve("doctor")

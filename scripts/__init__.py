@@ -1,0 +1,1 @@
+"""The installer. It needs only the standard library."""
