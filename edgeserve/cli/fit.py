@@ -1,6 +1,7 @@
 """`edgeserve fit`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from edgeserve.cli.options import Flags, ModelArgument
@@ -10,7 +11,7 @@ from edgeserve.config import Config
 def fit(model: ModelArgument, config: Annotated[Config, Flags("fit")]) -> None:
     """Show how a model would be laid out in memory, without loading or downloading its weights."""
     from edgeserve.fit import OnImaginedGpus, Profile, RoughProfile, Search, describe
-    from edgeserve.fit.fitting import budget_for, draft_of, overrides_for, plan_for
+    from edgeserve.fit.fitting import budget_for, draft_of, head_for, overrides_for, plan_for, with_head
     from edgeserve.fit.offers import best_offer
     from edgeserve.hub.catalogue import Candidate, smallest
     from edgeserve.hub.names import shown
@@ -32,5 +33,11 @@ def fit(model: ModelArgument, config: Annotated[Config, Flags("fit")]) -> None:
         return RoughProfile(candidate)
 
     target, draft_name = profile("Model", model, best), draft_of(model, config)
-    draft = profile("Draft", draft_name, best if config.draft else smallest) if draft_name else None
-    print(f"Device  {describe(plan_for(Search(target, draft, budget, overrides)))}")
+    search, path = Search(target, None, budget, overrides), find(model, best)
+    named = find(draft_name, best) if config.draft and draft_name else None
+    if path and (head := head_for(target if isinstance(target, DryRun) else DryRun(path), named, config)):
+        print(f"Draft   {head.head}")
+        search = with_head(search, head, OnImaginedGpus(head) if imagined else None)
+    elif draft_name:
+        search = replace(search, draft=profile("Draft", draft_name, best if config.draft else smallest))
+    print(f"Device  {describe(plan_for(search))}")

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from edgeserve.cli.fit import fit
 from edgeserve.config import Config
 from edgeserve.errors import ModelError
 from edgeserve.fit import GIB
@@ -125,3 +126,12 @@ def test_the_plan_counts_a_head_and_leaves_out_one_that_does_not_fit(pair, tmp_p
     assert (headed > plain).all()
     tight = fitted(ram=str((plain.sum() + headed.sum()) / GIB))  # half of so little is held back
     assert not isinstance(tight.target, HeadedContext) and "no room" in caplog.text
+
+
+@pytest.mark.parametrize("flags", [{}, {"vram": "8"}], ids=["here", "imagined"])
+@pytest.mark.parametrize("pair", ["dspark-v4", "mtp-v3-inside"])
+def test_fit_names_the_head(pair, flags, tmp_path, capsys):
+    model, head = write_pair(pair, tmp_path)
+    for named in {}, {"draft": str(head)}:
+        fit(str(model), Config.of(CONFIG | flags | named))
+        assert f"Draft   {'MTP' if head == model else 'DSpark'} head" in capsys.readouterr().out
