@@ -28,9 +28,10 @@ _REPEAT_WINDOW = 64
 _LOWEST_TEMPERATURE = 1e-4  # below it, sampling is greedy
 _NEGLIGIBLE_MASS = 1e-4  # of the legal tokens found, for top-p
 _SLACK = 0.03  # in the bound on the unchecked mass: a tighter one costs more, and seldom changes the verdict
+_BLOCK_BITS = 8
+_BLOCK = 2**_BLOCK_BITS  # tokens
 _BITS = 40
-#: No two draws differ by more, so a token further than this behind another cannot overtake it.
-SPAN = (_BITS + 1) * math.log(2) + math.log((_BITS + 1) * math.log(2))
+_ROUNDING = 1e-3  # more than a 32-bit score is off by
 
 
 class DeadEndError(Exception):
@@ -44,7 +45,7 @@ class Ranking:
     def best(self) -> int:
         top = np.array([self._scores.argmax()])
         _require_finite(self._scores[top[0]])
-        if len(self._legal(top)):
+        if self.allows(top)[0]:
             return int(top[0])
         for tier, _ in self.tiers():
             if len(tier):
@@ -57,7 +58,8 @@ class Ranking:
         for floor in self._floors():
             tokens = (scores >= floor).nonzero()[0]
             found = scores[tokens]
-            tier = self._legal(tokens[(found < ceiling) & (found > -np.inf)])
+            tier = tokens[(found < ceiling) & (found > -np.inf)]
+            tier = tier[self.allows(tier)]
             yield tier[(-scores[tier]).argsort(kind="stable")], floor
             ceiling = floor
 
@@ -69,9 +71,11 @@ class Ranking:
         heavy = scores.compress(scores >= best + temperature * math.log(slack / len(scores)))
         return float(np.exp((heavy[heavy < floor] - best) / temperature).sum()) + slack
 
-    def _legal(self, tokens: TokenIds) -> TokenIds:
-        tokens = tokens[~self._is_banned[tokens]]
-        return tokens if self._matcher is None else tokens[self._matcher.allows(tokens)]
+    def allows(self, tokens: TokenIds) -> Mask:
+        allowed = ~self._is_banned[tokens]
+        if self._matcher is not None:
+            allowed[allowed] = self._matcher.allows(tokens[allowed])
+        return allowed
 
     def _floors(self) -> Iterator[float]:
         """Scores that about `_TIER_SIZES` tokens reach. The best of each column tell that at little cost."""
@@ -196,13 +200,26 @@ class Sampler:
         return scores
 
     def _pick_whole(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
-        temperature = self.settings.temperature
-        best = scores[Ranking(scores, matcher, banned).best()]
-        within_reach = np.flatnonzero(scores >= best - SPAN * temperature)
-        noisy = np.full(len(scores), -np.inf)
-        noisy[within_reach] = (scores[within_reach] - best) / temperature
-        noisy[within_reach] += gumbel(self.settings.seed, position, within_reach)
-        return Ranking(noisy, matcher, banned).best()
+        """Draw noise only for the tokens that could win with the highest noise of their block."""
+        temperature, ranking = self.settings.temperature, Ranking(scores, matcher, banned)
+        noise, best = _Noise(self.settings.seed, position), ranking.best()
+        blocks = scores[: len(scores) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
+        least, luckiest = noise.of_blocks(np.arange(len(scores) // _BLOCK + 1))
+
+        def winner(tokens: TokenIds) -> tuple[int, float]:
+            """The first of `tokens` is known to be legal."""
+            of_block = tokens >> _BLOCK_BITS
+            noisy = scores[tokens] / np.float64(temperature)
+            noisy += noise.of_tokens(tokens, least[of_block], luckiest[of_block])
+            ahead = (noisy > noisy[0]).nonzero()[0]
+            ahead = ahead[ranking.allows(tokens[ahead])] if len(ahead) else ahead
+            index = ahead[noisy[ahead].argmax()] if len(ahead) else 0
+            return int(tokens[index]), float(noisy[index])
+
+        leader, lead = winner(np.concatenate([[best], luckiest[:-1], np.arange(blocks.size, len(scores))]))
+        bars = ((lead + np.log(least[:-1])) * temperature - _ROUNDING).astype(scores.dtype)
+        rivals = (blocks >= bars[:, None]).ravel().nonzero()[0]
+        return winner(np.concatenate([[leader], rivals]))[0]
 
     def _pick_truncated(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
         """Widen the set of checked tokens until the unchecked ones cannot change the pick."""
@@ -243,11 +260,41 @@ def log_softmax(logits: Logits) -> Logits:
 
 
 def gumbel(seed: int, position: int, tokens: TokenIds) -> NDArray[np.float64]:
-    key = hashlib.blake2b(f"{seed} {position}".encode(), digest_size=8).digest()
-    # SplitMix64, which can jump straight to the draw of any token.
-    bits = tokens.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(int.from_bytes(key))
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    uniform = ((bits >> np.uint64(64 - _BITS)).astype(np.float64) + 0.5) / 2.0**_BITS
-    noise: NDArray[np.float64] = -np.log(-np.log(uniform))
-    return noise
+    noise = _Noise(seed, position)
+    return noise.of_tokens(tokens, *noise.of_blocks(tokens >> _BLOCK_BITS))
+
+
+class _Noise:
+    """Independent Gumbel noise, -log of an exponential, drawn so that each block's highest comes first.
+
+    The least of n exponentials is one divided by n, and is equally likely to be any of them. Each of the
+    others exceeds it by a fresh exponential, as that distribution has no memory.
+    """
+
+    def __init__(self, seed: int, position: int) -> None:
+        key = hashlib.blake2b(f"{seed} {position}".encode(), digest_size=16).digest()
+        self._block_key, self._token_key = np.frombuffer(key, "<u8")
+
+    def of_blocks(self, blocks: TokenIds) -> tuple[NDArray[np.float64], TokenIds]:
+        """The least exponential of each, and the token that has it."""
+        bits = _random_bits(self._block_key, blocks)
+        offsets = (bits.view(np.int64) >> 64 - _BITS - _BLOCK_BITS) & _BLOCK - 1
+        return _exponential(bits) / _BLOCK, (blocks << _BLOCK_BITS) + offsets
+
+    def of_tokens(
+        self, tokens: TokenIds, least: NDArray[np.float64], luckiest: TokenIds
+    ) -> NDArray[np.float64]:
+        excess = _exponential(_random_bits(self._token_key, tokens))
+        excess[tokens == luckiest] = 0
+        return -np.log(least + excess)
+
+
+def _random_bits(key: np.uint64, indices: TokenIds) -> NDArray[np.uint64]:
+    """SplitMix64, which can jump straight to any draw."""
+    bits = indices.astype(np.uint64) * 0x9E3779B97F4A7C15 + key
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    return (bits ^ bits >> 27) * 0x94D049BB133111EB
+
+
+def _exponential(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
+    return -np.log(((bits >> 64 - _BITS) + 0.5) * 2.0**-_BITS)
