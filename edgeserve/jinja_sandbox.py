@@ -12,16 +12,43 @@ import sys
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
+from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Namespace
 
 from edgeserve.child import Pipe
 from edgeserve.json_values import to_json
 
 _MOST_MEMORY = 2**30
 _LONGEST_COMPLAINT = 500
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+class _Environment(SandboxedEnvironment):
+    """The same sandbox, with short cuts for what a template does for every message."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        is_open = type(obj) in (Namespace, LoopContext) and not attribute.startswith("_")
+        if is_open or (type(obj) is dict and attribute in ("get", "items")):
+            try:
+                return getattr(obj, attribute)
+            except AttributeError:
+                pass
+        return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if len(kwargs) == ("_loop_vars" in kwargs):  # Jinja's own, and no others
+            if type(function) is Macro:
+                return function(context.eval_ctx, *args)
+            if type(function) is BuiltinMethodType and type(function.__self__) is dict:
+                return function(*args)
+        return super().call(context, function, *args, **kwargs)
 
 
 def main(pipe: Pipe) -> None:
@@ -53,9 +80,7 @@ def _render(source: str, variables: dict[str, Any] | None, longest: int) -> str:
 @lru_cache(maxsize=8)
 def _compile(source: str) -> jinja2.Template:
     # Not the immutable sandbox: Kimi's templates append to lists, and each gets fresh ones.
-    environment = SandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
+    environment = _Environment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     environment.filters.update(tojson=to_json, from_json=json.loads)
     environment.globals.update(raise_exception=_fail, strftime_now=lambda form: datetime.now().strftime(form))
     # These tags only mark text for training.

@@ -8,10 +8,10 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import groupby
 
 from edgeserve.engine.interfaces import Tokenizer
 from edgeserve.json_values import map_strings, mend
+from edgeserve.text_search import any_of
 from edgeserve.types import Call, Conversation, Message, Tool
 
 _GUARD = "\udfff"
@@ -22,45 +22,53 @@ class Guard:
         """Guard control tokens, and whichever other added tokens `trusted_texts` use as special tokens."""
         self._tokenizer = tokenizer
         trusted = "\n".join(trusted_texts)
-        special_tokens = sorted(
+        special_tokens = {
             text
             for text, token in tokenizer.special_tokens.items()
             if len(text.strip()) > 1 and (token in tokenizer.control_tokens or text in trusted)
-        )
-        first_characters = (
-            f"{re.escape(first)}(?={'|'.join(re.escape(special[1:]) for special in group)})"
-            for first, group in groupby(special_tokens, key=lambda special: special[0])
-        )
-        self._special_start = re.compile("|".join(first_characters) or "(?!)")
+        }
+        self._special_start = re.compile(f"(?={any_of(special_tokens)}).", re.DOTALL)
+        self._special_token = re.compile(any_of(special_tokens))
+        escaped = (json.dumps(special, ensure_ascii=False)[1:-1] for special in special_tokens)
+        self._maybe_in_json = re.compile(any_of([*special_tokens, *escaped, "\\u", "\\/"]))
 
     def conversation(self, conversation: Conversation) -> Conversation:
         return replace(
             conversation,
-            messages=tuple(map(self._message, conversation.messages)),
+            messages=tuple(map(self.message, conversation.messages)),
             tools=tuple(map(self._tool, conversation.tools)),
             output_schema=map_strings(conversation.output_schema, self._text),
             template_arguments=map_strings(dict(conversation.template_arguments), self._text),
         )
 
     def encode(self, prompt: str) -> list[int]:
-        return self._tokenizer.encode_parts([mend(part) for part in prompt.split(_GUARD)])
+        return self._tokenizer.encode_parts([_mended(part) for part in prompt.split(_GUARD)])
 
     def encode_raw(self, text: str, parse_special: bool) -> list[int]:
         """Text that no template handles. `parse_special` lets it spell special tokens."""
         return self.encode(mend(text) if parse_special else self._text(text))
 
     def _text(self, text: str) -> str:
-        return self._special_start.sub(rf"\g<0>{_GUARD}", mend(text))
+        text = _mended(text)
+        return self._special_start.sub(rf"\g<0>{_GUARD}", text) if self._special_token.search(text) else text
 
-    def _message(self, message: Message) -> Message:
+    def message(self, message: Message) -> Message:
         calls = tuple(map(self._call, message.calls))
         content, reasoning = self._text(message.content), self._text(message.reasoning)
+        if (content, reasoning, calls) == (
+            message.content,
+            message.reasoning,
+            message.calls,
+        ) and not message.tools:
+            return message
         tools = tuple(map(self._tool, message.tools))
         return replace(message, content=content, reasoning=reasoning, calls=calls, tools=tools)
 
     def _call(self, call: Call) -> Call:
-        arguments = self._text(call.arguments)
-        if (parsed := call.parsed()) is not None:
+        arguments = _mended(call.arguments)
+        is_suspect = arguments != call.arguments or self._maybe_in_json.search(arguments)
+        arguments = self._text(arguments) if is_suspect else arguments
+        if is_suspect and (parsed := call.parsed()) is not None:
             guarded = map_strings(parsed, self._text)
             # Keep the client's text, unless escapes hide a special token or a guard broke its syntax.
             if replace(call, arguments=arguments).parsed() != guarded:
@@ -72,3 +80,12 @@ class Guard:
             [tool.name, tool.description, tool.parameters], self._text
         )
         return replace(tool, name=name, description=description, parameters=parameters)
+
+
+def _mended(text: str) -> str:
+    """Encoding finds a surrogate much sooner than a pattern does."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return mend(text)
+    return text

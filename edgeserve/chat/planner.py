@@ -165,6 +165,7 @@ class Planner:
             self._end_tokens,
             None if conversation.output_grammar is None else _vetted(conversation.output_grammar),
             cache_prompt=conversation.cache_prompt,
+            boundaries=prompt.boundaries,
             shape=_NO_MARKUP,
             special_tokens=SpecialTokens(_NO_MARKUP, {}),
             constraints=Constraints(prompt.start),

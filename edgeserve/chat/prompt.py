@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 from edgeserve.chat.guard import Guard
 from edgeserve.chat.history import tidy, without_late_tools
+from edgeserve.chat.incremental import IncrementalRenderer
 from edgeserve.chat.probe import probed
 from edgeserve.dialects import CHATML, Dialect, Start, Template, detect
 from edgeserve.dialects.shape import Shape, first_literal, spell
 from edgeserve.engine.interfaces import Tokenizer
+from edgeserve.engine.kv_cache import MOST_LANDMARKS, PROMPT_TAIL, common_prefix
 from edgeserve.errors import RequestError
 from edgeserve.types import Conversation, Message
 
 _USUAL_TOKEN = 4  # characters
+_LONGEST_WORD = 256  # characters
 _SLICE = 2**18  # characters
 _SLICE_ERROR = 32  # tokens that a cut can add, as in the middle of a special token
 
@@ -27,6 +31,7 @@ class TooLongError(Exception):
 class Prompt:
     tokens: list[int]
     start: Start
+    boundaries: tuple[int, ...] = ()  # see `GenerationRequest`
 
 
 class Prompter:
@@ -39,6 +44,11 @@ class Prompter:
         self.dialect = probed(dialect or detect(source, tokenizer.metadata), self._template, bool(dialect))
         trusted = [self._template.source, *self.dialect.shape.literals(), *self.dialect.prompt_specials]
         self._guard = Guard(tokenizer, trusted)
+        edges = map(tokenizer.special_tokens.get, [self.dialect.end_token, *self.dialect.message_openers])
+        self._message_edges = tokenizer.end_tokens.union(edges)
+        self._render = IncrementalRenderer(
+            lambda conversation: self.dialect.render(self._guard.conversation(conversation), self._template)
+        )
 
     def prompt(self, conversation: Conversation, most_tokens: float = math.inf) -> Prompt:
         """Megabytes take long to render and tokenize, so one that is surely too long is refused early."""
@@ -49,11 +59,19 @@ class Prompter:
         texts = [message.content for message in conversation.messages if message.role != "assistant"]
         if (fewest := sum(map(len, texts)) // self._longest_token) > most_tokens:
             raise TooLongError(fewest)
-        text, start = write_prompt(conversation, self.dialect, self._template, self._guard.conversation)
+        text, start = _write(conversation, self.dialect, self._render, self._guard.message)
         self._refuse_long(text, most_tokens)
         if not (tokens := self.with_one_bos(self._guard.encode(text))):
             raise RequestError("These messages make an empty prompt. Add a user message.", "messages")
-        return Prompt(tokens, start)
+        return Prompt(tokens, start, self._boundaries(tokens, text, conversation.messages[0]))
+
+    def up_to(self, unknown: str, conversation: Conversation) -> list[int]:
+        """The tokens that start the prompt whatever word or number stands in place of the text `unknown`."""
+        text, _ = _write(conversation, self.dialect, self._render, self._guard.message)
+        known = text[: max(text.find(unknown), 0)]
+        one, other = (self._guard.encode(known[-_LONGEST_WORD:] + character) for character in "a7")
+        unsure = len(one) - common_prefix(one, other)
+        return self.with_one_bos(self._guard.encode(known + "a")[:-unsure]) if known else []
 
     def tokenize(self, text: str, parse_special: bool = True) -> list[int]:
         return self._guard.encode_raw(text, parse_special)
@@ -62,6 +80,20 @@ class Prompter:
         bos = self._tokenizer.bos
         is_missing = self._tokenizer.wants_bos and tokens[:1] != [bos]
         return [bos, *tokens] if is_missing and bos is not None else tokens
+
+    def _boundaries(self, tokens: list[int], text: str, first: Message) -> tuple[int, ...]:
+        """Around the system text, which may share a message with the tools; then between messages."""
+        found = []
+        system = self._guard.message(first).content.strip() if first.role == "system" else ""
+        if system and (start := text.find(system)) >= 0:
+            openings = (self._guard.encode(text[:end]) for end in (start + len(system), start))
+            found = [common_prefix(self.with_one_bos(opening), tokens) for opening in openings]
+        from_start, from_end = (
+            (at + 1 for at in places if tokens[at] in self._message_edges)
+            for places in (range(len(tokens)), reversed(range(len(tokens))))
+        )
+        found += islice(chain.from_iterable(zip(from_start, from_end, strict=True)), MOST_LANDMARKS)
+        return tuple(dict.fromkeys(at for at in found if PROMPT_TAIL < at < len(tokens) - PROMPT_TAIL))
 
     def _refuse_long(self, text: str, most_tokens: float) -> None:
         count = 0
@@ -85,23 +117,27 @@ def check_tokens(tokens: Iterable[int], tokenizer: Tokenizer, param: str) -> Non
             raise RequestError(f"{param} names token {token}. {advice}", param)
 
 
-def write_prompt(
+def write_prompt(conversation: Conversation, dialect: Dialect, template: Template) -> tuple[str, Start]:
+    """The prompt's text, unguarded, and where in the turn it leaves off."""
+    return _write(conversation, dialect, lambda tidied: dialect.render(tidied, template), lambda begun: begun)
+
+
+def _write(
     conversation: Conversation,
     dialect: Dialect,
-    template: Template,
-    guard: Callable[[Conversation], Conversation] = lambda conversation: conversation,
+    render: Callable[[Conversation], str],
+    guard: Callable[[Message], Message],
 ) -> tuple[str, Start]:
-    """The prompt's text, and where in the turn it leaves off."""
     is_begun, messages = _ends_in_begun_turn(conversation), conversation.messages
     messages = tidy(
         messages if dialect.has_late_tools else without_late_tools(messages), dialect.shape.reasoning
     )
-    conversation, begun = guard(replace(conversation, messages=messages)), Message("assistant")
+    conversation, begun = replace(conversation, messages=messages), Message("assistant")
     if is_begun:
         *earlier, begun = conversation.messages
         conversation = replace(conversation, messages=tuple(earlier) or (Message("user"),))
-    text = dialect.render(conversation, template)
-    more, start = _lead_in(conversation, begun, dialect, _start_after(text, dialect.shape))
+    text = render(conversation)
+    more, start = _lead_in(conversation, guard(begun), dialect, _start_after(text, dialect.shape))
     return text + more, start
 
 

@@ -1,8 +1,10 @@
-"""Two aids to reusing the KV cache: predicting the next prompt, and saying why a prompt missed."""
+"""Aids to reusing the KV cache: predicting the next prompt, and saying why a prompt missed."""
 
 import json
+import secrets
+from array import array
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from edgeserve.chat.prompt import Prompter
@@ -11,22 +13,48 @@ from edgeserve.types import Call, Conversation, Event, Message, add_up
 
 _SPELLINGS = ((",", ":"), (", ", ": "))  # JavaScript's and Python's
 _REMEMBERED = 8
+_MOST_MISSES = 3
+_UNKNOWN = secrets.token_hex(16)  # stands for text that is yet to come
 
 
 def next_prompt(prompter: Prompter, conversation: Conversation, events: Iterable[Event]) -> list[int]:
     """As far as it is the same whatever the user, or each tool, will say."""
-    reply = _as_it_will_return(add_up(events), conversation)
+    written = add_up(events)
     # A call that was forced once is seldom forced again.
     choice = "auto" if conversation.tool_choice == "required" else conversation.tool_choice
 
-    def prompt(text: str) -> list[int]:
-        answers = [Message("tool", text, call_id=call.id) for call in reply.calls] or [Message("user", text)]
-        messages = (*conversation.messages, reply, *answers)
+    def prompt(reply: Message) -> list[int]:
+        results = [Message("tool", _UNKNOWN, call_id=call.id) for call in reply.calls]
+        messages = (*conversation.messages, reply, *(results or [Message("user", _UNKNOWN)]))
         foreseen = replace(conversation, messages=messages, tool_choice=choice, only_tool=None)
-        return prompter.prompt(foreseen).tokens
+        return prompter.up_to(_UNKNOWN, foreseen)
 
-    one, other = prompt("a"), prompt("7")
-    return one[: common_prefix(one, other)]
+    predicted = prompt(_as_it_will_return(written, conversation))
+    # Nothing says yet whether this client returns reasoning, and a wrong guess would evict all of it.
+    is_first = all(message.role != "assistant" for message in conversation.messages)
+    return [] if is_first and written.reasoning and predicted != prompt(written) else predicted
+
+
+class PredictionRecord:
+    """Idle prefill pays only while its prompts come. For one-off requests it evicts and heats for nothing."""
+
+    def __init__(self) -> None:
+        self._awaited: deque[Sequence[int]] = deque(maxlen=_REMEMBERED)
+        self._misses = 0  # predictions since one came true
+
+    def on_prompt(self, prompt: list[int]) -> None:
+        tokens = array("i", prompt)
+        if fulfilled := [each for each in self._awaited if tokens[: len(each)] == each]:
+            self._misses = 0
+            for each in fulfilled:
+                self._awaited.remove(each)
+
+    def is_worth_prefilling(self, predicted: list[int]) -> bool:
+        """It is awaited either way, so that idle prefill resumes once a conversation goes on."""
+        if predicted:
+            self._awaited.append(array("i", predicted))
+            self._misses += 1
+        return bool(predicted) and self._misses <= _MOST_MISSES
 
 
 def _as_it_will_return(reply: Message, conversation: Conversation) -> Message:
@@ -34,9 +62,10 @@ def _as_it_will_return(reply: Message, conversation: Conversation) -> Message:
     earlier = [message for message in conversation.messages if message.role == "assistant"]
     if not any(message.reasoning for message in earlier):
         reply = replace(reply, reasoning="")
-    calls = [call for message in earlier for call in message.calls if call.parsed()]
+    calls = (call for message in reversed(earlier) for call in reversed(message.calls))
+    last = next(filter(Call.parsed, calls), None)
     for separators in _SPELLINGS:
-        if calls and calls[-1] == _respelled(calls[-1], separators):
+        if last and last == _respelled(last, separators):
             return replace(reply, calls=tuple(_respelled(call, separators) for call in reply.calls))
     return reply
 
@@ -49,10 +78,11 @@ def _respelled(call: Call, separators: tuple[str, str]) -> Call:
 
 class MissFinder:
     def __init__(self) -> None:
-        self._recent: deque[tuple[Conversation, list[int]]] = deque(maxlen=_REMEMBERED)
+        self._recent: deque[tuple[Conversation, Sequence[int]]] = deque(maxlen=_REMEMBERED)
 
-    def explain(self, conversation: Conversation, prompt: list[int]) -> str | None:
+    def explain(self, conversation: Conversation, prompt: Sequence[int]) -> str | None:
         """None if `prompt` goes on from an earlier one. It quotes none of the client's text."""
+        prompt = array("i", prompt)  # smaller than a list, and sooner compared
         shared = [(common_prefix(tokens, prompt), age) for age, (_, tokens) in enumerate(self._recent)]
         explanation = None
         if shared:

@@ -92,6 +92,7 @@ def _dialect(name: str, version: _Version, reasoning: Block | None, **sampling: 
         version.render,
         sampling,
         resumes_after_results=True,
+        message_openers=(USER, ASSISTANT),
         prompt_specials=(BOS, EOS, USER, ASSISTANT, _RESULT.around(""), _RESULTS.around("")),
     )
 

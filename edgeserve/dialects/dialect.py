@@ -32,5 +32,7 @@ class Dialect:
     has_late_tools: bool = False
     #: The token that ends a turn, if llama.cpp may not know it for one.
     end_token: str = ""
+    #: Special tokens that open a message, where no end token closes the one before.
+    message_openers: tuple[str, ...] = ()
     #: Special tokens that `render` writes, besides the template's and the shape's.
     prompt_specials: tuple[str, ...] = ()

@@ -124,6 +124,7 @@ def _dialect(name: str, version: _DsmlVersion, *, top_p: float, states_effort: b
         version.render,
         {"temperature": 1.0, "top_p": top_p},
         states_effort=states_effort,
+        message_openers=(USER, ASSISTANT),
         prompt_specials=(BOS, EOS, SYSTEM, USER, ASSISTANT),
     )
 

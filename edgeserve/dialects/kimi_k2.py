@@ -1,9 +1,9 @@
 """Kimi K2, K2-Thinking, K2.5 and later, and Kimi-Linear: a call's id carries the tool's name."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from edgeserve.dialects import plain
@@ -20,7 +20,8 @@ from edgeserve.dialects.shape import TIGHT_THINK, Calls, Shape
 from edgeserve.dialects.template import Template
 from edgeserve.dialects.typescript import declare_in_typescript
 from edgeserve.json_values import to_json
-from edgeserve.types import Conversation, Message
+from edgeserve.text_search import any_of
+from edgeserve.types import Call, Conversation, Message
 
 _CALLS = Calls(
     open="<|tool_calls_section_begin|>~",
@@ -30,6 +31,7 @@ _CALLS = Calls(
 )
 _SYSTEM, _USER, _ASSISTANT = "<|im_system|>", "<|im_user|>", "<|im_assistant|>"
 _MIDDLE, _END = "<|im_middle|>", "<|im_end|>"
+_ID_PLACES = "<|tool_call_begin|>{}<|tool_call_argument_begin|>", "tool<|im_middle|>## Return of {}\n"
 
 
 def _render_k2(conversation: Conversation, template: Template, *, reasons: bool = False) -> str:
@@ -64,7 +66,24 @@ def _from_template(conversation: Conversation, template: Template, **variables: 
         return plain.render(conversation, template, _CALLS)
     arguments = arguments_as_text if "is string" in template.source else arguments_as_object
     renamed = replace(conversation, messages=tuple(_with_kimi_ids(conversation.messages)))
-    return render_template(renamed, template, arguments, **variables)
+    calls = [call for message in renamed.messages for call in message.calls]
+    return _renumbered(render_template(renamed, template, arguments, **variables), calls)
+
+
+def _renumbered(prompt: str, calls: Sequence[Call]) -> str:
+    """Some templates count the calls themselves, and so miscount in an excerpt of a conversation."""
+    if (
+        not calls
+        or calls[-1].id.endswith(f":{len(calls) - 1}")
+        or _ID_PLACES[0].format(calls[-1].id) in prompt
+    ):
+        return prompt
+    right = {
+        place.format(f"functions.{call.name}:{counted}"): place.format(call.id)
+        for counted, call in enumerate(calls)
+        for place in _ID_PLACES
+    }
+    return re.sub(any_of(right), lambda found: right[found[0]], prompt)
 
 
 def _opening(conversation: Conversation, declaration: str) -> str:
@@ -75,13 +94,12 @@ def _opening(conversation: Conversation, declaration: str) -> str:
 
 def _turns(messages: Sequence[Message], reasons: bool) -> Iterator[str]:
     """What follows the opening."""
-    called = 0
     for message in _with_kimi_ids(messages[1:] if messages[0].role == "system" else messages):
         match message.role:
             case "assistant":
                 thought = TIGHT_THINK.around(message.reasoning) if reasons else ""
-                calls = format_calls(_CALLS, message.calls, first_index=called)
-                called += len(message.calls)
+                first = int(message.calls[0].id.rpartition(":")[2]) if message.calls else 0
+                calls = format_calls(_CALLS, message.calls, first_index=first)
                 yield _turn(_ASSISTANT, "assistant", thought + message.content + calls)
             case "tool":
                 yield _turn(_SYSTEM, "tool", f"## Return of {message.call_id}\n{message.content}")
@@ -96,11 +114,11 @@ def _turn(special: str, role: str, text: str) -> str:
 
 def _with_kimi_ids(messages: Sequence[Message]) -> Iterator[Message]:
     """The model imitates the ids that it reads, and a call with any other kind of id names no tool."""
-    numbers, ids = count(), {}
+    ids = {}
     for message in messages:
         for call in message.calls:
-            ids[call.id] = f"functions.{call.name}:{next(numbers)}"
-        calls = tuple(replace(call, id=ids[call.id]) for call in message.calls)
+            ids[call.id] = f"functions.{call.name}:{call.id.removeprefix('call_')}"
+        calls = tuple(Call(ids[call.id], call.name, call.arguments) for call in message.calls)
         yield replace(message, calls=calls, call_id=ids.get(message.call_id, ""))
 
 

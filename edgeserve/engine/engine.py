@@ -11,7 +11,6 @@ from edgeserve.engine.request import GenerationRequest
 from edgeserve.engine.sequence import Sequence, Speculator
 
 _PROGRESS_SECONDS = 2
-_IDLE_BATCH = 16
 _WARM_UP_SIZES = (1, 1, 1, 4, 16, 8)  # a plain step first, since other costs are relative to it
 _WARM_UP_SECONDS = 2
 _log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ class Engine:
         started = reported = self._clock()
         self._switch_to(request.prompt, request.cache_prompt)
         sequence.stats.cached = self._kv_cache.trim(leaving=1)
-        for _ in self._kv_cache.prefill(leaving=1):
+        for _ in self._kv_cache.prefill(leaving=1, boundaries=request.boundaries):
             if cancelled():
                 break
             if self._clock() - reported > _PROGRESS_SECONDS and self._kv_cache.uncached > 1:
@@ -58,7 +57,7 @@ class Engine:
     def idle_prefill(self, prompt: list[int], cancelled: Callable[[], bool]) -> None:
         """Prefill the start of a prompt that is yet to come, in batches small enough to give way at once."""
         self._switch_to(prompt)
-        for _ in self._kv_cache.prefill(leaving=0, batch_size=_IDLE_BATCH):
+        for _ in self._kv_cache.prefill_idly(self._clock):
             if cancelled():
                 break
 

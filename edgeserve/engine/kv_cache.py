@@ -1,24 +1,30 @@
 """Which tokens a context's KV cache holds, and how a prefix of them is reused or rolled back to."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from edgeserve.engine.interfaces import Context, Logits
 
 _STRIDE = 256
-_LANDMARKS = 6
+#: Checkpoints in prompts: as many as fit in these bytes, within these bounds.
+_LANDMARK_BYTES, _FEWEST_LANDMARKS, MOST_LANDMARKS = 2**29, 6, 32
+_BOUNDARY_WORTH = 4  # of a landmark at a message boundary, over any other
 _RECENT = 2
 #: So few tokens are prefilled again sooner than a state is copied.
 SLACK = 32
 #: The tokens that open the assistant's turn, which history may spell otherwise.
 PROMPT_TAIL = 12
 _BYTES_A_TOKEN = 8
+_IDLE_SECONDS = 0.1  # for a batch
+_FIRST_IDLE_BATCH = 4  # fewer tokens take about as long
 # For models that cannot rewind freely:
 _CHECKPOINT_SPACING = 64
 _LONGEST_BACKLOG = 16  # accepted tokens to recompute within a pass that may itself be rolled back
 
 
-def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     length, limit = 0, min(len(first), len(second))
     while length + _STRIDE <= limit and first[length : length + _STRIDE] == second[length : length + _STRIDE]:
         length += _STRIDE
@@ -35,7 +41,7 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(self, landmarks: Iterable[Checkpoint] = ()) -> None:
-        self._landmarks = list(landmarks)[-_LANDMARKS:]  # in prompts, for later requests
+        self._landmarks = list(landmarks)  # in prompts, for later requests
         self._recent: list[Checkpoint] = []  # in the output, for rejected drafts and retries
 
     @property
@@ -48,23 +54,39 @@ class Checkpoints:
     def add_recent(self, checkpoint: Checkpoint) -> None:
         self._recent = [*self._recent, checkpoint][-_RECENT:]
 
-    def add_landmark(self, checkpoint: Checkpoint) -> None:
-        """When there are too many, thin them so that they lie densest near the end, where prompts differ."""
-        marks = self._landmarks
+    def add_landmark(self, checkpoint: Checkpoint, boundaries: Sequence[int]) -> None:
+        """When there are too many, thin them so that they lie densest near the end, where prompts differ.
+
+        Those at the likeliest `boundaries` stay.
+        """
+        marks, room = self._landmarks, _room_for(len(checkpoint.state))
         marks.append(checkpoint)
-        if len(marks) > _LANDMARKS:
-            lengths = [0, *(mark.length for mark in marks)]
-            del marks[
-                min(
-                    range(_LANDMARKS),
-                    key=lambda n: (lengths[n + 2] - lengths[n]) / (lengths[-1] - lengths[n]),
-                )
-            ]
+        while len(marks) > room:
+            del marks[_least_useful([mark.length for mark in marks], boundaries, spared=room * 2 // 3)]
+
+    def covers(self, position: int) -> bool:
+        return any(0 <= position - mark.length <= PROMPT_TAIL for mark in self._landmarks)
 
     def drop_after(self, length: int) -> None:
         """A state is sound only while the tokens before it stay as they were."""
         self._landmarks = [saved for saved in self._landmarks if saved.length <= length]
         self._recent = [saved for saved in self._recent if saved.length <= length]
+
+
+def _room_for(state_bytes: int) -> int:
+    return min(max(_LANDMARK_BYTES // max(state_bytes, 1), _FEWEST_LANDMARKS), MOST_LANDMARKS)
+
+
+def _least_useful(lengths: list[int], boundaries: Sequence[int], spared: int) -> int:
+    nearest = [bisect_right(lengths, boundary) - 1 for boundary in boundaries]
+    favourites = list(dict.fromkeys(nearest))[:spared]
+
+    def worth(n: int) -> float:
+        before = lengths[n - 1] if n else 0
+        gap = (lengths[n + 1] - before) / (lengths[-1] - before)
+        return math.inf if n in favourites else gap * (_BOUNDARY_WORTH if n in nearest else 1)
+
+    return min(range(len(lengths) - 1), key=worth)
 
 
 @dataclass(frozen=True)
@@ -114,6 +136,8 @@ class KVCache:
         self._valid = 0  # those of them that are still the start of `_tokens`
         self._checkpoints = Checkpoints()
         self.prompt_length = 0
+        self._boundaries: Sequence[int] = ()  # of the latest request
+        self._fork = 0  # where a prompt left the last one, far from any checkpoint. Others may do so too
 
     @property
     def uncached(self) -> int:
@@ -130,23 +154,46 @@ class KVCache:
         self._valid = min(self._valid, len(self._tokens) - leaving)
         if self._held > self._valid:
             self._checkpoints.drop_after(self._valid)
+            if self._fork > self._valid:
+                self._fork = 0
             if not self.context.rewind(self._valid):
                 self._fall_back()
             self._held = self._valid
         return self._valid
 
-    def prefill(self, leaving: int, batch_size: int | None = None) -> Iterator[None]:
-        """Prefill all but the last `leaving` tokens. It yields after each batch, so the caller may stop."""
+    def prefill(self, leaving: int, boundaries: Sequence[int] = ()) -> Iterator[None]:
+        """Prefill all but the last `leaving` tokens. It yields after each batch, so the caller may stop.
+
+        A model that cannot roll back keeps checkpoints at `boundaries`, where other prompts may differ.
+        """
         self.trim(leaving)
-        if self.context.rewind_limit is not None:
-            while self.uncached > leaving + PROMPT_TAIL:
-                self._prefill_batch(leaving + PROMPT_TAIL, batch_size)
-                if self.uncached == leaving + PROMPT_TAIL or batch_size is None:
-                    self._checkpoints.add_landmark(self._checkpoint())
+        self._boundaries = boundaries = (self._fork, *boundaries) if self._fork else boundaries
+        for stop in self._stops(leaving, boundaries):
+            while self._valid < stop:
+                self._prefill_batch(len(self._tokens) - stop)
+                self._add_landmark()
                 yield
+            self._add_landmark()
         while self.uncached > leaving:
-            self._prefill_batch(leaving, batch_size)
+            self._prefill_batch(leaving)
             yield
+
+    def prefill_idly(self, clock: Callable[[], float]) -> Iterator[None]:
+        """Prefill everything, in batches so short that whoever comes meanwhile hardly waits."""
+        self.trim(leaving=0)
+        size = _FIRST_IDLE_BATCH
+        for stop in [*self._stops(0, ()), len(self._tokens)]:
+            while self._valid < stop:
+                count, started = min(size, stop - self._valid), clock()
+                self._decode(count, outputs=0)
+                seconds = clock() - started
+                if seconds > _IDLE_SECONDS:
+                    size = max(size // 2, _FIRST_IDLE_BATCH)
+                elif seconds < _IDLE_SECONDS / 2 and count == size:
+                    size = min(2 * size, self.context.batch_size)
+                if self._valid == stop < len(self._tokens):
+                    self._add_landmark()
+                yield
 
     def logits(self, count: int) -> Logits:
         """The logits after each of the last `count` tokens, all but the first of which may be undone."""
@@ -180,6 +227,7 @@ class KVCache:
 
     def load(self, snapshot: Snapshot) -> None:
         self._forget()
+        self._fork = 0
         if self.context.load(snapshot.state, whole=True):
             self._tokens = list(snapshot.prefix.tokens)
             self._held = self._valid = len(self._tokens)
@@ -187,9 +235,24 @@ class KVCache:
         else:
             self._forget()
 
-    def _prefill_batch(self, leaving: int, size: int | None = None) -> None:
+    def _stops(self, leaving: int, boundaries: Sequence[int]) -> Iterator[int]:
+        """Where checkpoints are due. Each ends a batch, so there are no more than can be kept."""
+        if self.context.rewind_limit is None:
+            return
+        end = len(self._tokens) - leaving
+        ahead = [at for at in boundaries if self._valid <= at <= end]
+        room = _room_for(self.context.state_size(whole=False))
+        for stop in sorted({*ahead[:room], end - PROMPT_TAIL}):
+            if max(self._valid, 1) <= stop <= end and not self._checkpoints.covers(stop):
+                yield stop
+
+    def _add_landmark(self) -> None:
+        if self._valid not in (landmark.length for landmark in self._checkpoints.landmarks):
+            self._checkpoints.add_landmark(self._checkpoint(), self._boundaries)
+
+    def _prefill_batch(self, leaving: int) -> None:
         """End on a round position if that adds no batch: llama.cpp attends up to the next one anyway."""
-        left, size = self.uncached - leaving, size or self.context.batch_size
+        left, size = self.uncached - leaving, self.context.batch_size
         to_round_position, remainder = size - self._valid % size, (left - 1) % size + 1
         self._decode(min(left, max(to_round_position, remainder)), outputs=0)
 
@@ -210,6 +273,8 @@ class KVCache:
 
     def _fall_back(self) -> None:
         latest = self._checkpoints.latest()
+        if self._valid - (latest.length if latest else 0) > SLACK and self._valid < self.prompt_length:
+            self._fork = self._valid
         # Loading leaves the later tokens in the attention layers.
         if latest and self.context.load(latest.state, whole=False) and self.context.rewind(latest.length):
             self._valid = latest.length

@@ -28,3 +28,5 @@ class GenerationRequest:
     hints: GrammarHints = GrammarHints()
     speculate: bool = True
     cache_prompt: bool = True
+    #: Places in the prompt at which another conversation may well differ, the likeliest first.
+    boundaries: tuple[int, ...] = ()

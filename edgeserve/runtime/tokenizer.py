@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgeserve.errors import ModelError
+from edgeserve.runtime.fragments import SEPARATORS, FragmentCache, Tokenize, can_overlap, tokenize_together
 from edgeserve.runtime.gguf_file import GgufFile
 from edgeserve.runtime.long_runs import cut_long_runs
 from edgeserve.runtime.matcher import GrammarMatcher
@@ -18,10 +19,12 @@ from edgeserve.runtime.native import llama
 from edgeserve.runtime.placement import NO_GPU
 
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_STRIPS = llama.LLAMA_TOKEN_ATTR_LSTRIP | llama.LLAMA_TOKEN_ATTR_RSTRIP  # the spaces beside it
+_LONG_TEXT = 1024  # characters
 
 
 class LlamaTokenizer:
-    """Immutable, so any thread may use it."""
+    """Any thread may use it."""
 
     def __init__(self, file: GgufFile) -> None:
         self._file = file
@@ -42,6 +45,7 @@ class LlamaTokenizer:
             for token in tokens
             if kinds[token] & (_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED) and self.pieces[token]
         }
+        self._strips = any(kinds[token] & _STRIPS for token in self.special_tokens.values())
         self.bos: int | None = _token_or_none(llama.llama_vocab_bos(self.handle))
         self.eos: int | None = _token_or_none(llama.llama_vocab_eos(self.handle))
         self.wants_bos: bool = llama.llama_vocab_get_add_bos(self.handle)
@@ -70,12 +74,10 @@ class LlamaTokenizer:
 
     def encode_parts(self, parts: Sequence[str]) -> list[int]:
         """Tokenize a text so that no token spans two of its parts."""
-        first, *rest = (short for part in parts for short in cut_long_runs(part, self.special_tokens))
-        skipped = self._lead_in if rest else 0
-        tokens, *others = self._tokenize([first, *(f"\n{part}" if skipped else part for part in rest)])
-        for more in others:
-            tokens += more[skipped:]
-        return tokens
+        is_long = sum(map(len, parts)) > _LONG_TEXT
+        if is_long and self._fragments and not (self._lead_in and parts[1:]):
+            return self._fragments.encode(parts, self._encode_fragments)
+        return self._encode_each([parts], self._tokenize)[0]
 
     def matcher(self, gbnf: str) -> GrammarMatcher:
         return GrammarMatcher.start(self, gbnf)
@@ -101,6 +103,35 @@ class LlamaTokenizer:
     def _lead_in(self) -> int:
         newline = self.encode("\n")
         return 0 if b"".join(self.pieces[token] for token in newline) == b"\n" else len(newline)
+
+    @cached_property
+    def _fragments(self) -> FragmentCache | None:
+        is_irregular = self._strips or can_overlap(self.special_tokens)
+        return None if is_irregular else FragmentCache(self.special_tokens)
+
+    @cached_property
+    def _lengths(self) -> NDArray[np.intp]:
+        return np.fromiter(map(len, self.pieces), np.intp)
+
+    def _encode_fragments(self, fragments: list[str]) -> list[list[int]]:
+        tokenize: Tokenize = self._tokenize
+        if separator := SEPARATORS.get(self.metadata("tokenizer.ggml.pre")):
+            tokenize = partial(
+                tokenize_together, tokenize=tokenize, separator=separator, lengths=self._lengths
+            )
+        return self._encode_each([[fragment] for fragment in fragments], tokenize)
+
+    def _encode_each(self, texts: Sequence[Sequence[str]], tokenize: Tokenize) -> list[list[int]]:
+        """Each of `texts` is given in parts."""
+        cut = [
+            [short for part in parts for short in cut_long_runs(part, self.special_tokens)] for parts in texts
+        ]
+        skipped = self._lead_in if any(parts[1:] for parts in cut) else 0
+        led = [f"\n{part}" if at and skipped else part for parts in cut for at, part in enumerate(parts)]
+        tokens = iter(tokenize(led))
+        return [
+            next(tokens) + [token for _ in parts[1:] for token in next(tokens)[skipped:]] for parts in cut
+        ]
 
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
         return [tokenize(self.handle, text) for text in texts]

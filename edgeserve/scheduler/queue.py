@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Literal, Protocol
 
 from edgeserve.chat.planner import Planner, PreparedRequest
+from edgeserve.chat.prompt_reuse import PredictionRecord
 from edgeserve.chat.responder import Responder
 from edgeserve.errors import BusyError, EdgeserveError, ModelError, unexpected
 from edgeserve.scheduler.process import EngineProcess
@@ -92,6 +93,7 @@ class RequestQueue:
         idle_seconds: float = math.inf,
     ) -> None:
         self.planner, self._responder = planner, Responder(planner)
+        self._predictions = PredictionRecord()
         self.recent: deque[LogEntry] = deque(maxlen=_REMEMBERED)
         self._process, self._defaults = process, defaults or Defaults()
         self._idle_seconds = idle_seconds
@@ -174,7 +176,11 @@ class RequestQueue:
             if self._changed.wait_for(self._is_wanted, _PAUSE_SECONDS):
                 return
         try:
-            self._process.idle_prefill(self._responder.next_prompt())
+            prompt = self._responder.next_prompt()
+            with self._changed:
+                is_wanted = self._is_wanted()
+            if self._predictions.is_worth_prefilling(prompt) and not is_wanted:
+                self._process.idle_prefill(prompt)
         except Exception:  # no client is waiting for it
             _log.exception("Predicting the next prompt failed")
 
@@ -198,6 +204,7 @@ class RequestQueue:
 
     def _serve(self, prepared: PreparedRequest, reply: Reply) -> None:
         waited = time.monotonic() - reply.arrived
+        self._predictions.on_prompt(prepared.turn.prompt)
         if PROMPT_LOG.isEnabledFor(logging.DEBUG):
             text = self.planner.tokenizer.detokenize(prepared.turn.prompt).decode(errors="replace")
             PROMPT_LOG.debug("prompt: %r", text)
