@@ -1,78 +1,112 @@
 """python -m benchmarks.speed [PART...]: edgeserve beside llama-server. docs/speed.md has the method."""
 
 import argparse
+import math
 import os
 import shlex
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import median
 
-from benchmarks.speed import agent, overhead, projection, workloads
+from benchmarks.speed import agent, overhead, preparation, projection, workloads
 from benchmarks.speed.chart import chart
 from benchmarks.speed.downloads import llama_server
-from benchmarks.speed.race import race
-from benchmarks.speed.servers import OURS, Contestants, cpu_features
+from benchmarks.speed.race import Result, race
+from benchmarks.speed.servers import OURS, PLAIN_ATTENTION, Contestants, cpu_features
 from edgeserve.hub import resolve
 
 _CALLS = 12
-_RACES = {
-    "calls": ("Tool calls (BFCL)", lambda: workloads.calls(_CALLS)),
-    "edits": ("Rewriting code", workloads.edits),
-    "edit-calls": ("Rewriting code in a call", workloads.edits_in_calls),
-    "prose": ("Prose, temperature 0", lambda: workloads.prose(0)),
-    "warm-prose": ("Prose, temperature 0.8", lambda: workloads.prose(0.8)),
-    "prompts": ("Reading a cold prompt", lambda: workloads.cold_prompts(3)),
+_RACES: dict[str, tuple[str, Callable[[argparse.Namespace], list[workloads.Request]]]] = {
+    "traces": ("Agent turns", lambda options: workloads.trace_turns(options.traces)[:6]),
+    "calls": ("Tool calls (BFCL)", lambda _: workloads.calls(_CALLS)),
+    "edits": ("Rewriting code", lambda _: workloads.edits()),
+    "edit-calls": ("Rewriting code in a call", lambda _: workloads.edits_in_calls()),
+    "prose": ("Prose, temperature 0", lambda _: workloads.prose(0)),
+    "warm-prose": ("Prose, temperature 0.8", lambda _: workloads.prose(0.8)),
+    "prompts": ("Cold prompts", lambda _: workloads.cold_prompts(3)),
 }
-_ROUNDS = {"prose": 3, "warm-prose": 3}  # the gap there is smaller than one request's noise
-_PARTS = [*_RACES, "agent", "projection", "overhead"]
+_PHASES = {"traces": ("decode", "prefill"), "prompts": ("prefill",)}
+_PARTS = [*_RACES, "agent", "projection", "overhead", "preparation"]
+_FAMILIES = ("deepseek-v4", "kimi-k2-thinking", "kimi-k3", "qwen3.5")
 
 
 def main() -> None:
+    options = _options()
+    with tempfile.TemporaryDirectory() as folder:
+        if set(options.parts) & {*_RACES, "agent"}:
+            peer = options.llama_server or llama_server(shlex.split(os.environ.get("CMAKE_ARGS", "")))
+            print(f"llama-server was built with {cpu_features(peer)}")
+
+        def contestants(part: str) -> Contestants:
+            if options.model or part == "traces":
+                return Contestants(peer, resolve(options.model or "smollm3"), None, Path(folder))
+            return Contestants(peer, resolve("smollm2"), resolve("smollm2:135m"), Path(folder))
+
+        ratios: dict[str, list[float]] = {}
+        for part in filter(_RACES.__contains__, options.parts):
+            ratios |= _print_race(contestants(part), part, options)
+        if options.chart and ratios:
+            options.chart.write_text(chart(ratios))
+        if "agent" in options.parts:
+            _print_agent(contestants("agent"))
+    if "projection" in options.parts:
+        _print_projection(resolve("smollm2"), resolve("smollm2:135m"))
+    if "overhead" in options.parts:
+        _heading("Top-p", "ms outside a pass, at 1,000 tokens", "At 10,000")
+        for top_p in (0.95, 1):
+            seconds = overhead.seconds_a_pass([1000, 10_000], top_p).values()
+            _row([str(top_p), *(f"{1000 * each:.2f}" for each in seconds)])
+    if "preparation" in options.parts:
+        _heading("After 2,000 calls", "Cold, s", "The next turn", "Predicting the one after")
+        for family in _FAMILIES:
+            _row([family, *(f"{each:.2f}" for each in preparation.seconds(family, 2000))])
+
+
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; by default all")
-    parser.add_argument("--llama-server", type=Path, metavar="FILE", help="a peer that is already built")
-    parser.add_argument("--chart", type=Path, metavar="SVG", help="where to draw the ratios")
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; by default all")
+    add("--llama-server", type=Path, metavar="FILE", help="a peer that is already built")
+    add("--traces", type=Path, metavar="FILE", help="recorded conversations, which the part `traces` needs")
+    add("--model", help="race on this model, with no draft model")
+    add("--resume", type=Path, metavar="FOLDER", help="keep each race's results here, and go on from them")
+    add("--seconds", type=float, default=math.inf, help="for each race: a request that would overrun is left")
+    add("--chart", type=Path, metavar="SVG", help="where to draw the ratios")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(_PARTS)}")
-    parts, model, draft = options.parts or _PARTS, resolve("smollm2"), resolve("smollm2:135m")
-
-    if set(parts) & {*_RACES, "agent"}:
-        peer = options.llama_server or llama_server(shlex.split(os.environ.get("CMAKE_ARGS", "")))
-        print(f"llama-server was built with {cpu_features(peer)}")
-        contestants = Contestants(peer, model, draft)
-        ratios = _print_races(contestants, [part for part in parts if part in _RACES])
-        if options.chart and ratios:
-            options.chart.write_text(chart(ratios))
-        if "agent" in parts:
-            _print_agent(contestants)
-    if "projection" in parts:
-        _print_projection(model, draft)
-    if "overhead" in parts:
-        _heading("Output tokens", "ms outside a pass", "Share of a 20 ms pass")
-        for length, seconds in overhead.seconds_a_pass([1000, 10_000]).items():
-            _row([f"{length:,}", f"{1000 * seconds:.2f}", f"{seconds / overhead.PASS_SECONDS:.1%}"])
+    if "traces" in options.parts and not options.traces:
+        parser.error("name the recorded conversations with --traces")
+    options.parts = options.parts or [part for part in _PARTS if options.traces or part != "traces"]
+    return options
 
 
-def _print_races(contestants: Contestants, parts: list[str]) -> dict[str, list[float]]:
-    commands, ratios = contestants.commands(), {}
-    if parts:
-        _heading("Job", *commands, "Ratio to default", "Ratio to the best")
-    for part in parts:
-        title, requests = _RACES[part]
-        # Drafting cannot make a peer read faster.
-        entrants = dict(list(commands.items())[:3]) if part == "prompts" else commands
-        result = race(entrants, requests(), _ROUNDS.get(part, 1))
-        speeds = (f"{median(result.speeds[name]):.1f}" if name in entrants else "" for name in commands)
-        ratios[title] = result.ratios(result.best_peer)
-        _row([title, *speeds, _spread(result.ratios("default")), _spread(ratios[title])])
+def _print_race(contestants: Contestants, part: str, options: argparse.Namespace) -> dict[str, list[float]]:
+    """Returns the ratios to the best peer."""
+    (title, requests), commands, folder = (
+        _RACES[part],
+        contestants.commands(),
+        options.resume or contestants.slots,
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    heats = race(
+        commands, requests(options), folder / f"{part}-{contestants.model.stem}.jsonl", options.seconds
+    )
+    _heading("Job", "Requests", *commands, "Ratio to default", "Ratio to the best")
+    ratios = {}
+    for phase in _PHASES.get(part, ["decode"]) if heats else ():
+        result, job = Result([heat[phase] for heat in heats]), f"{title}: {phase}"
+        speeds = (f"{result.speed(name):.1f}" if name in result.heats[0] else "" for name in commands)
+        ratios[job] = result.ratios(result.best_peer)
+        _row([job, str(len(heats)), *speeds, _spread(result.ratios("default")), _spread(ratios[job])])
     return ratios
 
 
 def _print_agent(contestants: Contestants) -> None:
     commands = contestants.commands()
-    replays = {name: agent.replay(commands[name]) for name in (OURS, "no flash attention", "draft model")}
-    events = (f"Read again after {event}" for event in replays[OURS].summary())
+    replays = {name: agent.replay(commands[name]) for name in (OURS, PLAIN_ATTENTION)}
+    events = (f"Prefilled again after {event}" for event in replays[OURS].summary())
     _heading("Server", "Ten turns, s", "First eight, s", *events, "Peak MB")
     for name, replay in replays.items():
         times = (f"{sum(seconds):.1f}" for seconds in (replay.seconds, replay.seconds[:8]))

@@ -3,7 +3,7 @@
 from html import escape
 from statistics import median
 
-_LEFT, _UNIT, _ROW = 210, 150, 30
+_LEFT, _UNIT, _ROW = 260, 150, 30
 _CAPTION = "llama-server at its best = 1"
 
 

@@ -1,4 +1,4 @@
-"""Our own time for each pass, with Kimi's vocabulary and top-p under a grammar. The model is a stand-in."""
+"""Our own time for each pass, with Kimi's vocabulary under a grammar. The model is a stand-in."""
 
 import tempfile
 import time
@@ -23,7 +23,7 @@ _WINDOW = 500  # tokens
 
 
 class _Writer(ScriptedContext):
-    """Writes one endless string with odds spread as in prose, and times the gaps between passes."""
+    """Writes one endless string with odds spread as in prose, and counts the CPU time between passes."""
 
     batch_size = 512
 
@@ -35,18 +35,18 @@ class _Writer(ScriptedContext):
         for row in self._rows:
             row[self._random.choice(words, 200, replace=False)] = 20 - 2 * np.log(np.arange(1, 201))
         self.gaps: dict[int, float] = {}  # by position
-        self._left = time.perf_counter()
+        self._left = time.thread_time()
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Logits:
-        self.gaps[start] = time.perf_counter() - self._left
+        self.gaps[start] = time.thread_time() - self._left
         self.held += tokens
         self.clock.now += PASS_SECONDS * (1 + 0.05 * (len(tokens) - 1))
         rows: Logits = self._rows[self._random.integers(len(self._rows), size=outputs)]
-        self._left = time.perf_counter()
+        self._left = time.thread_time()
         return rows
 
 
-def seconds_a_pass(lengths: Sequence[int]) -> dict[int, float]:
+def seconds_a_pass(lengths: Sequence[int], top_p: float) -> dict[int, float]:
     """The mean over the tokens just before each of `lengths`."""
     with tempfile.TemporaryDirectory() as folder:
         tokenizer = LlamaTokenizer.load(write_toy("kimi-k2", Path(folder, "kimi.gguf")))
@@ -57,7 +57,7 @@ def seconds_a_pass(lengths: Sequence[int]) -> dict[int, float]:
             (Message("user", "Write."),),
             (Tool("write", parameters=text),),
             tool_choice="required",
-            sampling={"temperature": 1.0, "top_p": 0.95, "seed": 0},
+            sampling={"temperature": 1.0, "top_p": top_p, "seed": 0},
             max_tokens=max(lengths),
         )
     )

@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import httpx2
 import psutil
 
-OURS = "edgeserve"
+OURS, PLAIN_ATTENTION = "edgeserve", "no flash attention"
 CONTEXT = 4096
-_NGRAM = "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 15"
+_NGRAM = "--spec-type ngram-simple --spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}"
 _DRAFT = "--spec-type draft-simple --spec-draft-n-max 3"
 
 
@@ -27,20 +27,23 @@ _DRAFT = "--spec-type draft-simple --spec-draft-n-max 3"
 class Contestants:
     peer: Path
     model: Path
-    draft: Path
+    draft: Path | None
+    slots: Path  # a folder through which the peers share KV caches
 
     def commands(self) -> dict[str, list[Any]]:
-        plain = [self.peer, "--model", self.model, "--ctx-size", CONTEXT]
+        plain = [self.peer, "--model", self.model, "--ctx-size", CONTEXT, "--parallel", 1]
         # The peer drafts without flash attention, which is the faster way for it on a CPU.
-        no_flash = [*plain, "--flash-attn", "off"]
-        ours = [sys.executable, "-m", "edgeserve", "serve", self.model, "--draft", self.draft]
-        return {
-            OURS: [*ours, "--ctx", CONTEXT],
+        no_flash = [*plain, "--flash-attn", "off", "--slot-save-path", self.slots]
+        ours = [sys.executable, "-m", "edgeserve", "serve", self.model, "--ctx", CONTEXT]
+        commands = {
+            OURS: [*ours, "--draft", self.draft or "none"],
             "default": plain,
-            "no flash attention": no_flash,
-            "n-gram": [*no_flash, *_NGRAM.split()],
-            "draft model": [*no_flash, *_DRAFT.split(), "--model-draft", self.draft],
+            PLAIN_ATTENTION: no_flash,
+            **{f"n-gram {n}/{m}": [*no_flash, *_NGRAM.format(n, m).split()] for n, m in [(3, 3), (4, 15)]},
         }
+        if self.draft:
+            commands["draft model"] = [*no_flash, *_DRAFT.split(), "--model-draft", self.draft]
+        return commands
 
 
 class Server:
@@ -59,6 +62,10 @@ class Server:
         started = time.perf_counter()
         response = self._client.post("/v1/chat/completions", json=request)
         return response.raise_for_status().json(), time.perf_counter() - started
+
+    def slot(self, action: Literal["save", "restore"]) -> None:
+        """llama-server's KV cache, to or from a file."""
+        self._client.post("/slots/0", params={"action": action}, json={"filename": "slot"}).raise_for_status()
 
     def peak_megabytes(self) -> float:
         """Of all its processes. Pages that they share count once."""

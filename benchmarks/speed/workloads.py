@@ -1,7 +1,10 @@
 """The requests. Both servers get the same ones, byte for byte."""
 
 import json
+import lzma
 import zipfile
+from itertools import groupby, takewhile
+from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.downloads import package_file
@@ -23,6 +26,23 @@ def bfcl_cases(count: int) -> list[tuple[str, Request]]:
     return [
         (case["question"][0][0]["content"], function)
         for case, function in zip(chosen, functions, strict=True)
+    ]
+
+
+def trace_turns(path: Path) -> list[Request]:
+    """The opening turn of the first conversation of each set, then of the second of each, and so on."""
+    with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        traces = [json.loads(line) for line in file if line.strip()]
+    sets = [list(group) for _, group in groupby(traces, key=lambda trace: trace["set"])]
+    return [
+        {
+            "messages": list(takewhile(lambda message: message["role"] != "assistant", trace["messages"])),
+            "tools": trace["tools"],
+            "max_tokens": 96,
+            "temperature": 0,
+        }
+        for row in zip(*sets, strict=False)
+        for trace in row
     ]
 
 
