@@ -8,15 +8,17 @@ from edgeserve.errors import EdgeserveError
 
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete them all.")] = False) -> None:
-    """Show or clear the prompts that are cached on disk."""
+    """Show or clear the prompts that are cached on disk, and what drafting has learned."""
     from edgeserve.engine.prompt_cache import cache_files, prompt_cache_folder
     from edgeserve.fit import size_of
+    from edgeserve.speculation.store import store_files
 
     folder = prompt_cache_folder()
     try:
         sizes = {path: path.stat().st_size for path in cache_files(folder)}
+        learned = {path: path.stat().st_size for path in store_files(folder)}
         if clear:
-            for path in sizes:
+            for path in sizes | learned:
                 path.unlink(missing_ok=True)
     except OSError as error:
         raise EdgeserveError(
@@ -25,7 +27,10 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete them all."
     summary = (
         f"{len(sizes)} cached prompt{'s' * (len(sizes) != 1)} ({size_of(sum(sizes.values()))}) in {folder}"
     )
+    if learned:
+        models = f"{len(learned)} model{'s' * (len(learned) != 1)} ({size_of(sum(learned.values()))})"
+        summary += f", and the earlier output and timings that drafting keeps for {models}"
     if clear:
         typer.echo(f"Deleted {summary}\nA server saves prompts again unless it runs with --cache-disk 0.")
     else:
-        typer.echo(summary + ("\nTo delete them: edgeserve cache --clear" if sizes else ""))
+        typer.echo(summary + ("\nTo delete them: edgeserve cache --clear" if sizes or learned else ""))

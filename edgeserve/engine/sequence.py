@@ -52,7 +52,7 @@ class Sample:
 class Proposal(NamedTuple):
     tokens: tuple[int, ...] = ()
     drafters: tuple[str, ...] = ()  # of each token
-    padding: int = 0  # further rows: where kernels work on four at a time, four cost less than three
+    padding: int = 0  # further rows, where a larger batch costs less
 
 
 class Speculator:
@@ -62,7 +62,11 @@ class Speculator:
 
     def begin(self, request: GenerationRequest) -> None: ...
 
-    def propose(self, sequence: Sequence, room: int) -> Proposal:
+    def persist(self, final: bool) -> None:
+        """Save what it has learned: if much is new when idle, and in any case when `final`."""
+
+    def propose(self, sequence: Sequence, room: int, trim_seconds: float) -> Proposal:
+        """`trim_seconds` went on undoing the last pass, which may mean restoring a checkpoint."""
         return Proposal()
 
     def on_forward(self, start: int, tokens: list[int]) -> None:
@@ -148,12 +152,14 @@ class Sequence:
 
     def _propose(self) -> Proposal:
         self._truncate()  # the caller may have appended, rolled back, or left the last step early
+        started = self._clock()
         self.kv_cache.trim(leaving=1)
+        trim_seconds = self._clock() - started
         room = min(self.kv_cache.context.max_outputs, self.request.max_tokens - len(self.output)) - 1
-        return self._speculator.propose(self, room if self.request.speculate else 0)
+        return self._speculator.propose(self, room if self.request.speculate else 0, trim_seconds)
 
     def _forward(self, draft: Proposal) -> Logits:
-        batch = [*draft.tokens, *draft.tokens[:1] * draft.padding]
+        batch = [*draft.tokens, *self.request.prompt[-1:] * draft.padding]
         self.kv_cache.replace(len(self.request.prompt) + len(self.output), batch)
         size, started = self.kv_cache.uncached, self._clock()
         logits = self.kv_cache.logits(len(batch) + 1)[: len(draft.tokens) + 1]

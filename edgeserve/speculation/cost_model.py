@@ -1,7 +1,7 @@
 """What a forward pass costs on this machine, by batch size, and so how much of a draft to verify."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import mul
@@ -16,6 +16,16 @@ _GROWTH = 4
 # A size that may be a dip must look cheap until it is well known, or one slow pass would rule it out.
 _DOUBT = 0.25
 _HALF_LIFE = 1000  # passes, after which a measurement counts for half
+_STALE = 50  # passes
+_PATIENCE = 30  # passes, for each plain step that a retry may lose
+_REFRESH = 16  # passes for which a well-known shape is kept
+_DEAREST_ROW = 1.5  # plain steps. Any more is a stall, since the rows could be run one by one
+_SLOW_COMPILATION = 100  # plain steps
+_SURPRISE = 1.25
+_CHEAPEST_PASS = 0.8
+_OVERTURNED = 0.6  # of what a stale size was thought to cost
+_CHANGE_SAMPLES = 15
+_NOISE = 0.1  # plain steps
 
 # Not an array: they are few, and a call into numpy costs more than the sums.
 Costs = list[float]
@@ -23,8 +33,8 @@ Costs = list[float]
 
 @dataclass
 class _Size:
+    cost: float  # in plain steps
     samples: deque[float] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
-    cost: float = 1.0
     count: float = 0.0
     last_seen: int = 0
 
@@ -35,49 +45,143 @@ class _Size:
 class CostCurve:
     """A shape, learned size by size, times a level that follows context length and machine load.
 
-    The shape's unit is the first size timed, as a rule the plain step. Both are medians, as a stall can
-    make any one pass take twice as long.
+    The shape's unit is the plain step. Both are medians, as a stall can make any one pass take far longer.
     """
 
     def __init__(self) -> None:
-        self._sizes: dict[int, _Size] = {}
+        self._sizes = {1: _Size(1.0)}
         self._passes = 0
         self._recent: deque[tuple[int, float]] = deque(maxlen=_RECENT_PASSES)  # size, seconds
+        self._shape: Costs = []
+        self._tried: set[int] = set()
+        self._compiles_slowly = False
+        self.last_size = 1
+        #: The plain steps that a pass loses if its size is not that of the last: CUDA builds its graph anew.
+        self.change = 0.0
+        self._changes = deque([0.0] * _CHANGE_SAMPLES, _CHANGE_SAMPLES)
+        self._changed_in: float | None = None  # the seconds of the last pass, if it changed the size
 
     @property
     def reach(self) -> int:
         """The largest size to try. It grows by steps, so that finding a curve to be steep costs little."""
-        return _GROWTH * max(self._sizes, default=0)
+        return _GROWTH * max(self._sizes) if self._recent else 0
+
+    def shape(self) -> dict[int, float]:
+        return {size: known.cost for size, known in self._sizes.items()}
+
+    def restore(self, shape: Mapping[int, float]) -> None:
+        """Each cost counts as one stale timing: the machine may have changed."""
+        for size, cost in shape.items():
+            self._sizes.setdefault(size, _Size(cost, deque([cost], _SAMPLES), 1, self._passes - _STALE))
+        self._shape = []
 
     def record(self, size: int, seconds: float) -> None:
-        known = self._sizes.setdefault(size, _Size())
+        is_first, is_changed = size not in self._tried, size != self.last_size
+        if self._recent:
+            self._record_change(is_changed, seconds)
+        self._changed_in = seconds if is_changed and not is_first else None
+        self._tried.add(size)
+        self.last_size = size
+        if is_changed and self.change:
+            seconds = max(seconds - self.change * self._level(self._recent), seconds / (1 + self.change))
+
         # Only passes of other sizes tell an expensive size from a slow moment.
-        others = [each for each in self._recent if each[0] != size]
-        if others and size != next(iter(self._sizes)):
-            known.samples.append(seconds / self._level(others))
-            known.cost = median_low(known.samples)
-        self._recent.append((size, seconds))
-        self._passes += 1
-        known.count, known.last_seen = known.evidence(self._passes) + 1, self._passes
+        if size > 1 and (others := [each for each in self._recent if each[0] != size]):
+            cost = max(_CHEAPEST_PASS, seconds / self._level(others))
+            if is_first and cost > self._expected(size):  # a GPU compiles its kernels on first use
+                self._compiles_slowly |= cost > _SLOW_COMPILATION
+                return
+            self._record_cost(size, min(cost, _DEAREST_ROW * size))
+        if known := self._sizes.get(size):
+            self._recent.append((size, seconds))
+            self._passes += 1
+            known.count, known.last_seen = known.evidence(self._passes) + 1, self._passes
+            if known.count < _SAMPLES or self._passes % _REFRESH == 0:
+                self._forget_jumps()
+                self._shape = []
 
     def seconds(self, largest: int) -> Costs:
         """The cost of each size up to `largest`, indexed by size. Between measured ones, a straight line."""
+        if len(self._shape) <= largest:
+            self._shape = self._hoped_for(largest)
+        level = self._level(self._recent)
+        return [cost * level for cost in self._shape[: largest + 1]]
+
+    def rounded_up(self, size: int) -> int:
+        """Where each new size takes seconds to compile, a few sizes must do."""
+        if self._compiles_slowly and size not in self._tried:
+            return min((each for each in (*self._tried, *_DIPS) if each >= size), default=size)
+        return size
+
+    def to_recheck(self, sizes: range, budget: float, rollback: float) -> int | None:
+        """A size that may have been timed in a stall, if `budget` plain steps pay for timing it again."""
+        for size in _DIPS:
+            known = self._sizes.get(size)
+            is_stale = known and size in sizes and self._is_stale(known)
+            if known and is_stale and budget > self._recheck_price(known, rollback):
+                return size
+        return None
+
+    def _is_stale(self, known: _Size) -> bool:
+        return self._passes - known.last_seen > _STALE
+
+    def _recheck_price(self, known: _Size, rollback: float) -> float:
+        """A size that is well known waits longer."""
+        return (max(_NOISE, known.cost - 1) + rollback) * min(known.evidence(self._passes), _SAMPLES)
+
+    def _record_change(self, is_changed: bool, seconds: float) -> None:
+        if self._changed_in is not None and not is_changed:
+            self._changes.append((self._changed_in - seconds) / self._level(self._recent))
+            is_real = sum(change > _NOISE for change in self._changes) >= _CHANGE_SAMPLES - 2
+            self.change = median_low(self._changes) if is_real else 0.0
+
+    def _forget_jumps(self) -> None:
+        """Rows seldom get dearer as a batch grows. Where they seem to, the size is in time tried afresh."""
+        best_rate = 1.0
+        for size, known in sorted(self._sizes.items()):
+            is_due = self._passes - known.last_seen > max(_STALE, _PATIENCE * known.cost)
+            if is_due and _OVERTURNED * known.cost / size > best_rate:
+                del self._sizes[size]
+            best_rate = min(best_rate, known.cost / size)
+
+    def _expected(self, size: int) -> float:
+        """The most that a size should cost."""
+        return _SURPRISE * self._measured(size)[size] if len(self._sizes) > 1 else _DEAREST_ROW * size
+
+    def _record_cost(self, size: int, cost: float) -> None:
+        def was_stalled(other: int, timed: _Size) -> bool:
+            is_refuted = other < size and len(timed.samples) == 1 and cost < _OVERTURNED * timed.cost
+            return other > 1 and (is_refuted or (is_overturned and self._is_stale(timed)))
+
+        # If this size was timed in a stall, so may all those have been that were avoided since.
+        known = self._sizes.get(size)
+        is_overturned = known is not None and self._is_stale(known) and cost < _OVERTURNED * known.cost
+        self._sizes = {other: each for other, each in self._sizes.items() if not was_stalled(other, each)}
+        self._recent = deque((each for each in self._recent if each[0] in self._sizes), _RECENT_PASSES)
+        known = self._sizes.setdefault(size, _Size(cost))
+        known.samples.append(cost)
+        known.cost = median_low(known.samples)
+
+    def _measured(self, largest: int) -> Costs:
         known = sorted(self._sizes)
         costs = [self._sizes[size].cost for size in known]
-        slope = max(0.0, costs[-1] - costs[0]) / max(1, known[-1] - known[0])
+        slope = max(0.0, costs[-1] - 1) / max(1, known[-1] - 1)
         points = [*known, known[-1] + largest], [*costs, costs[-1] + slope * largest]
         curve: Costs = np.interp(np.arange(largest + 1), *points).tolist()
-        best_rate = min(cost / size for size, cost in zip(known, costs, strict=True))
+        return curve
+
+    def _hoped_for(self, largest: int) -> Costs:
+        curve = self._measured(largest)
+        best_rate = min(known.cost / size for size, known in self._sizes.items())
         # Only what further rows add is in doubt, so a flat curve stays flat.
         for size in (size for size in _DIPS if size <= largest):
             evidence = self._sizes[size].evidence(self._passes) if size in self._sizes else 0
             cost = curve[size] if evidence else min(*curve[size - 1 : size + 1], size * best_rate)
-            curve[size] = cost - max(0.0, cost - costs[0]) * _DOUBT / (1 + evidence / 2)
-        level = self._level(self._recent)
-        return [cost * level for cost in curve]
+            curve[size] = cost - max(0.0, cost - 1) * _DOUBT / (1 + evidence / 2)
+        return curve
 
     def _level(self, passes: Iterable[tuple[int, float]]) -> float:
-        """The seconds that the unit would have taken."""
+        """The seconds that a plain step would have taken."""
         return median_low([seconds / self._sizes[size].cost for size, seconds in passes])
 
 
@@ -96,3 +200,26 @@ def draft_length(rate: Sequence[float], costs: Costs, plain_bonus: float = 0.0) 
         options = [cost + all_right * rest for cost, all_right, rest in passes]
         remaining[start] = min(options)
     return 0 if options[0] - plain_bonus <= remaining[0] else options.index(remaining[0])
+
+
+class RollbackCosts:
+    """What undoing a pass costs a model that must restore a checkpoint, and run the accepted tokens again."""
+
+    def __init__(self) -> None:
+        # By whether the pass was too long to rewind. In plain steps.
+        self._samples = {is_long: deque([0.0], _SAMPLES) for is_long in (False, True)}
+        self._costs = dict.fromkeys(self._samples, 0.0)
+
+    def of(self, size: int, rewind_limit: int | None) -> float:
+        return self._costs[_is_long(size, rewind_limit)]
+
+    def record(self, size: int, rewind_limit: int | None, steps: float) -> None:
+        is_long = _is_long(size, rewind_limit)
+        if steps < _OVERTURNED * self._costs[is_long]:  # lower at once, so that stalls are soon forgotten
+            self._samples[is_long].remove(max(self._samples[is_long]))
+        self._samples[is_long].append(steps)
+        self._costs[is_long] = median_low(self._samples[is_long])
+
+
+def _is_long(size: int, rewind_limit: int | None) -> bool:
+    return rewind_limit is not None and size > rewind_limit + 1

@@ -19,6 +19,7 @@ class DraftToken:
     #: Tokens of one kind share an acceptance rate, which the policy learns, starting from `prior`.
     kind: Hashable
     prior: float
+    weight: float = 0  # how many outcomes `prior` is worth, if the drafter knows it well
 
 
 class Draft:
@@ -35,6 +36,7 @@ class Draft:
         self.room, self.cancelled = room, cancelled
         self.proposed: list[DraftToken] = []
         self._matcher, self._accepted = matcher, 0
+        self._verdicts: dict[int, bool] = {}  # the grammar's, on the next token
 
     @property
     def matcher(self) -> Matcher | None:
@@ -51,11 +53,19 @@ class Draft:
         return [drafted.token for drafted in self.proposed]
 
     def allows(self, drafted: DraftToken) -> bool:
-        return self.matcher is None or bool(self.matcher.allows(np.array([drafted.token]))[0])
+        return bool(self.legal([drafted.token]))
+
+    def legal(self, tokens: Sequence[int]) -> list[int]:
+        """Those of `tokens` that the grammar allows next."""
+        if self._matcher and (new := [token for token in tokens if token not in self._verdicts]):
+            assert self.matcher
+            self._verdicts.update(zip(new, self.matcher.allows(np.array(new)).tolist(), strict=True))
+        return [token for token in tokens if self._verdicts.get(token, True)]
 
     def add(self, drafted: DraftToken) -> None:
         self.proposed.append(drafted)
         self.room -= 1
+        self._verdicts = {}
 
 
 class Drafter(ABC):
@@ -63,6 +73,13 @@ class Drafter(ABC):
 
     def warm_up(self) -> None:
         """Learn what is best learned before any request waits."""
+
+    def remembered(self) -> list[int]:
+        """The tokens that it wants back after a restart, the oldest first."""
+        return []
+
+    def recall(self, tokens: list[int]) -> None:
+        """Take back the end of what `remembered` gave."""
 
     def begin(self, request: GenerationRequest) -> None:
         """Prepare for a new output."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +22,7 @@ _DIGITS = frozenset(b"0123456789")
 _NUMERALS = _DIGITS | frozenset(b".eE")
 _PUNCTUATION = b'"{[<}],:'  # likeliest first
 _LONGEST_WALK = 160
+_LEAST_CHANCE = 0.2  # of a walk's guesses all being right. It goes on from there if it is asked again
 
 
 class Outline:
@@ -70,6 +71,11 @@ class Place(NamedTuple):
     tail: bytes = b""
     cursor: int = 0  # in the outline
 
+    @property
+    def is_early(self) -> bool:
+        """Whether `tail` is the whole output, and so tells what has been quoted."""
+        return self.offset <= _TAIL
+
 
 class Move(NamedTuple):
     """One byte, or one special token. `kind` is None if the grammar left no choice."""
@@ -88,17 +94,12 @@ class Guide:
         }
         self._ascii = [token for byte, token in self._byte_tokens.items() if byte < 0x80]
         self._non_ascii = np.array([t for byte, t in self._byte_tokens.items() if byte >= 0x80], np.intp)
-        self._free_text_probes = np.array(
-            [self._byte_tokens[b] for b in b"e^~" if b in self._byte_tokens], np.intp
-        )
-        #: The byte that this model writes in each situation where spacing or punctuation is its choice.
-        self._habits: dict[Hashable, Counter[int]] = defaultdict(Counter)
+        self._free_text_probes = [self._byte_tokens[b] for b in b"e^~" if b in self._byte_tokens]
 
     def begin(self, request: GenerationRequest) -> None:
         self._outline = Outline(request.hints)
         self._quotations = Quotations(self._tokenizer, request.prompt, request.hints.before_raw_string)
         self._probes = np.array([*self._ascii, *request.hints.special_tokens], np.intp)
-        self._questions: dict[Place, Hashable] = {}  # the situations that lie ahead
 
     def after(self, place: Place, text: bytes) -> Place:
         tail, cursor = place.tail + text, place.cursor
@@ -106,17 +107,11 @@ class Guide:
             cursor = self._outline.advance(cursor, tail[: end.start()])
         return Place(place.offset + len(text), tail[-_TAIL:], cursor)
 
-    def follow(self, place: Place, written: bytes) -> Place:
-        """As `after`, for what the model really wrote: that answers the questions on its way."""
-        for asked in [asked for asked in self._questions if asked.offset < place.offset + len(written)]:
-            situation, at = self._questions.pop(asked), asked.offset - place.offset
-            if (place.tail + written[:at]).endswith(asked.tail):
-                self._habits[situation][written[at]] += 1
-        return self.after(place, written)
-
-    def may_lead_on(self, place: Place, matcher: Matcher) -> bool:
+    def may_lead_on(self, place: Place, draft: Draft) -> bool:
         """Most passes are in free text, where a few probes spare us the walk."""
-        return bool(not matcher.allows(self._free_text_probes).all() or self._in_free_text(place.tail))
+        return bool(
+            self._in_free_text(place) or draft.legal(self._free_text_probes) != self._free_text_probes
+        )
 
     def choose(self, place: Place, matcher: Matcher) -> Move | None:
         options = self._probes[matcher.allows(self._probes)].tolist()
@@ -124,34 +119,33 @@ class Guide:
         if len(options) <= 1:
             return Move(options[0]) if options else None
         if len(options) >= _FREE_TEXT:
-            move = self._in_free_text(place.tail)
+            move = self._in_free_text(place)
             return move if move and move.token in options else None
 
         tokens, tail = {self._tokenizer.pieces[token][0]: token for token in options}, place.tail
         may_space = bool(tokens.keys() & _WHITESPACE)
         if not may_space and (byte := self._outline.next_byte(place.cursor, tail, tokens)):
             return Move(tokens[byte], ("name", _last_marks(tail), min(len(options), 4)), 0.7)
-        number = self._quotations.in_number(tail) if tokens.keys() & _DIGITS else None
+        number = self._quotations.in_number(tail) if place.is_early and tokens.keys() & _DIGITS else None
         if number and number.byte is None:
-            return self._by_habit(place, tokens, tokens.keys() - _NUMERALS, number.kind)
-        if not (may_space and tail.endswith((b":", b","))):
+            return self._punctuate(place, tokens, tokens.keys() - _NUMERALS, number.kind)
+        if place.is_early and not (may_space and tail.endswith((b":", b","))):
             move = self._quote(number or self._quotations.in_string(tail))
             if move and move.token in options:
                 return move
-        return self._by_habit(place, tokens, tokens.keys())
+        return self._punctuate(place, tokens, tokens.keys())
 
-    def _by_habit(
+    def _punctuate(
         self, place: Place, tokens: dict[int, int], allowed: Set[int], after: Hashable = None
     ) -> Move | None:
         marks = bytes(byte for byte in _PUNCTUATION if byte in allowed)
         # An optional argument is likelier while the message has something left to quote.
-        goes_on = b"," in marks and len(marks) > 1 and not self._quotations.are_used_up(place.tail)
+        may_go_on = place.is_early and b"," in marks and len(marks) > 1
+        goes_on = may_go_on and not self._quotations.are_used_up(place.tail)
         situation = _last_marks(place.tail), marks, bool(allowed & _DIGITS), after, goes_on
-        self._questions[place] = situation
         spaced = place.tail.endswith((b":", b",")) and ord(" ") in allowed
         usual = b" " if spaced else b"," if goes_on else marks
-        habitual = (byte for byte, _ in self._habits[situation].most_common() if byte in allowed)
-        byte = next(habitual, usual[0] if usual else None)
+        byte = usual[0] if usual else None
         if byte is not None and byte in _WHITESPACE:
             return Move(tokens[byte], situation, 0.9)
         rivals = allowed - _WHITESPACE
@@ -161,8 +155,9 @@ class Guide:
             return None
         return Move(tokens[byte], situation, 0.95 if len(rivals) == 1 else 0.6)
 
-    def _in_free_text(self, tail: bytes) -> Move | None:
-        return self._continue_opener(tail) or self._quote(self._quotations.in_string(tail))
+    def _in_free_text(self, place: Place) -> Move | None:
+        move = self._continue_opener(place.tail)
+        return move or (self._quote(self._quotations.in_string(place.tail)) if place.is_early else None)
 
     def _quote(self, hint: Hint | None) -> Move | None:
         if hint is None or hint.byte not in self._byte_tokens:
@@ -207,22 +202,26 @@ class GrammarDrafter(Drafter):
             return ()
         detokenize = self._tokenizer.detokenize
         if self._followed < len(draft.output):
-            self._place = self._guide.follow(self._place, detokenize(draft.output[self._followed :]))
+            self._place = self._guide.after(self._place, detokenize(draft.output[self._followed :]))
             self._followed = len(draft.output)
         place = self._guide.after(self._place, detokenize(draft.tokens))
         if place not in self._last_walk:
-            if not self._guide.may_lead_on(place, draft.matcher):
+            if not self._guide.may_lead_on(place, draft):
                 return ()
             self._last_walk = dict(self._walk(place, draft.matcher.clone()))
         moves = [move for start, move in self._last_walk.items() if start.offset >= place.offset]
         return list(self._tokenize(moves))
 
     def _walk(self, place: Place, matcher: Matcher) -> Iterator[tuple[Place, Move]]:
+        chance, kind = 1.0, None
         for _ in range(_LONGEST_WALK):
             move = self._guide.choose(place, matcher)
             if move is None or move.token in self._end_tokens:
                 return
             yield place, move
+            if (chance := chance * (move.rate if move.kind != kind else 1)) < _LEAST_CHANCE:
+                return
+            kind = move.kind
             matcher.accept(move.token)
             place = self._guide.after(place, self._tokenizer.pieces[move.token])
 

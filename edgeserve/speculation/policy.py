@@ -1,42 +1,55 @@
 """Which drafters to ask, and how many draft tokens to verify: only what should save time."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from heapq import nlargest
 from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from edgeserve.engine.request import GenerationRequest
 from edgeserve.engine.sequence import Proposal, Speculator
 from edgeserve.engine.sequence import Sequence as TargetSequence
-from edgeserve.speculation.cost_model import CostCurve, Costs, draft_length
+from edgeserve.speculation.cost_model import CostCurve, Costs, RollbackCosts, draft_length
 from edgeserve.speculation.drafter import Draft, Drafter, DraftToken
+from edgeserve.speculation.store import DraftingStore, Learned
 
 _PRIOR_WEIGHT = 3  # a prior counts as at least this many outcomes
-_DECAY = 0.98  # of earlier outcomes, at each new one of the same kind
+_DECAY = 0.99  # of earlier outcomes, at each new one of the same kind
+_MOST_KINDS = 4096
 _SURE = 0.85  # the acceptance rate at which no other drafter is asked
 _EXPLORATION = 0.005  # the share of time spent on a drafter that does not seem to pay
-_CHECKING = 0.01  # and on plain steps, to keep their cost known
+_CHECKING = (0.015, 0.002)  # and on plain steps, to keep their cost known: at first, and in the long run
+_CHECKING_DECAY = 0.999
+_RECHECKING = 0.02  # the share of the passes that unsent drafts would have saved, spent on timing sizes again
 _UNTRIED_RATE = 0.75  # of a drafter that has not drafted yet
 _RECENT_TOKENS = 32
 _RECENT_PASSES = 24
 _MOST_PADDING = 3
+_STEADY_DECAY = 0.97
+_UNSAVED_PASSES = 256
 
 
 class AcceptanceRates:
     def __init__(self) -> None:
-        self._outcomes: dict[tuple[str, Hashable], tuple[float, float]] = {}  # accepted, all
+        self.outcomes: dict[str, tuple[float, float]] = {}  # accepted, all
 
     def of(self, drafted: DraftToken) -> float:
-        hits, total = self._outcomes.get((drafted.drafter, drafted.kind), (0, 0))
+        hits, total = self.outcomes.get(_key(drafted), (0, 0))
         # Rare rejections take many outcomes to measure, so a high prior counts for more.
-        weight = max(_PRIOR_WEIGHT, 1 / max(1 - drafted.prior, 1 - _DECAY) - total)
+        weight = max(_PRIOR_WEIGHT, drafted.weight, 1 / max(1 - drafted.prior, 0.02) - total)
         return (hits + drafted.prior * weight) / (total + weight)
 
     def record(self, drafted: DraftToken, is_accepted: bool) -> None:
-        key = drafted.drafter, drafted.kind
-        hits, total = self._outcomes.get(key, (0, 0))
-        self._outcomes[key] = hits * _DECAY + is_accepted, total * _DECAY + 1
+        hits, total = self.outcomes.get(key := _key(drafted), (0, 0))
+        self.outcomes[key] = hits * _DECAY + is_accepted, total * _DECAY + 1
+        if len(self.outcomes) > _MOST_KINDS:
+            self.outcomes = dict(nlargest(_MOST_KINDS // 2, self.outcomes.items(), lambda item: item[1][1]))
+
+
+def _key(drafted: DraftToken) -> str:
+    return f"{drafted.drafter} {drafted.kind!r}"
 
 
 class Offer(NamedTuple):
@@ -44,48 +57,65 @@ class Offer(NamedTuple):
 
     drafter: Drafter | None = None
     proposed: Sequence[DraftToken] = ()
+    rate: float = 0.0  # of the first
 
 
 class Policy(Speculator):
     """Learns the cost of each batch size and the acceptance rate of each kind of draft token."""
 
-    def __init__(self, drafters: Sequence[Drafter]) -> None:
+    def __init__(self, drafters: Sequence[Drafter], store: DraftingStore | None = None) -> None:
         """`drafters` are asked in their order, so put the cheapest first."""
-        self._drafters = drafters
-        self._rates, self._curve = AcceptanceRates(), CostCurve()
+        self._drafters, self._store = drafters, store
+        self._rates, self._curve, self._rollbacks = AcceptanceRates(), CostCurve(), RollbackCosts()
         self._recent_tokens: dict[str, deque[DraftToken]] = defaultdict(lambda: deque(maxlen=_RECENT_TOKENS))
         self._passes: deque[tuple[float, int]] = deque(maxlen=_RECENT_PASSES)  # seconds, tokens gained
-        self._exploration_budget = self._checking_budget = 0.0
+        self._exploration_budget = self._checking_budget = self._rechecking_budget = 0.0
+        self._checking = _CHECKING[0]
+        self._yields: dict[int, float] = defaultdict(float)  # recent tokens a pass, had it had this size
         self._proposed: Sequence[DraftToken] = ()
         self._sent = 0  # how many of those the forward pass verifies
+        self._undone_rows = 0  # of the last pass
+        self._unsaved = 0  # passes
 
     def warm_up(self) -> None:
         for drafter in self._drafters:
             drafter.warm_up()
+        if self._store and (learned := self._store.load()):
+            self._rates.outcomes = learned.outcomes
+            self._curve.restore(learned.costs)
+            for drafter in self._drafters:
+                drafter.recall(learned.outputs.get(drafter.name, []))
+        self._unsaved = 0
+
+    def persist(self, final: bool) -> None:
+        if self._store and self._unsaved >= (1 if final else _UNSAVED_PASSES):
+            outputs = {each.name: tokens for each in self._drafters if (tokens := each.remembered())}
+            self._store.save(Learned(self._rates.outcomes, self._curve.shape(), outputs))
+            self._unsaved = 0
 
     def begin(self, request: GenerationRequest) -> None:
+        self._undone_rows = 0
         for drafter in self._drafters:
             drafter.begin(request)
 
-    def propose(self, sequence: TargetSequence, room: int) -> Proposal:
+    def propose(self, sequence: TargetSequence, room: int, trim_seconds: float) -> Proposal:
         """Chain the drafters, and then decide how much of the draft is worth verifying."""
-        uncached, self._proposed = sequence.kv_cache.uncached, ()
+        uncached, rewind_limit = sequence.kv_cache.uncached, sequence.kv_cache.context.rewind_limit
+        was_undone, self._undone_rows, self._proposed = self._undone_rows > 0, 0, ()
         if (room := min(room, self._curve.reach - uncached)) <= 0 or not self._drafters:
             return Proposal()
-        draft = Draft(sequence.output, sequence.matcher, sequence.sampler, room, sequence.cancelled)
         curve = self._curve.seconds(uncached + room)
-        costs = curve[uncached:]  # of a pass with no draft token, with one, with two...
-        rates = self._extend(draft, costs, plain_step=curve[1])
+        if was_undone:
+            steps = (trim_seconds + curve[uncached] - curve[1]) / curve[1]
+            self._rollbacks.record(self._curve.last_size, rewind_limit, steps)
 
-        padding = (
-            _MOST_PADDING if sequence.kv_cache.context.rewind_limit != 0 else 0
-        )  # it is always rolled back
-        sizes = [0, *(costs.index(min(costs[n : n + padding + 1]), n) for n in range(1, len(rates) + 1))]
-        rows = sizes[draft_length(rates, [costs[size] for size in sizes], self._checking_budget)]
-        sent = draft.proposed[:rows]
-        self._proposed, self._sent = draft.proposed, len(sent)
+        draft = Draft(sequence.output, sequence.matcher, sequence.sampler, room, sequence.cancelled)
+        rates = self._extend(draft, curve[uncached:], plain_step=curve[1])
+        count, rows = self._choose(rates, curve, uncached, rewind_limit)
+        sent = draft.proposed[:count]
+        self._proposed, self._sent, self._undone_rows = draft.proposed, count, rows
         return Proposal(
-            tuple(each.token for each in sent), tuple(each.drafter for each in sent), rows - len(sent)
+            tuple(each.token for each in sent), tuple(each.drafter for each in sent), rows - count
         )
 
     def on_forward(self, start: int, tokens: list[int]) -> None:
@@ -95,19 +125,65 @@ class Policy(Speculator):
     def on_timing(self, size: int, seconds: float) -> None:
         self._curve.record(size, seconds)
         self._passes.append((seconds, 1))
-        self._exploration_budget += _EXPLORATION * seconds
-        self._checking_budget = self._checking_budget + _CHECKING * seconds if size > 1 else 0.0
+        self._unsaved += 1
+        usual = min(seconds, self._passes[0][0])  # a stall earns nothing
+        self._exploration_budget += _EXPLORATION * usual
+        self._checking = max(_CHECKING[1], self._checking * _CHECKING_DECAY)
+        self._checking_budget = self._checking_budget + self._checking * usual if size > 1 else 0.0
 
     def on_sample(self, index: int, token: int) -> None:
         if index < len(self._proposed):  # the first draft token that was not sent is judged for free
             is_accepted = self._proposed[index].token == token
             self._rates.record(self._proposed[index], is_accepted)
-            seconds, tokens = self._passes[-1]
-            self._passes[-1] = seconds, tokens + (is_accepted and index < self._sent)
+            if is_accepted and index < self._sent:
+                seconds, tokens = self._passes[-1]
+                self._passes[-1] = seconds, tokens + 1
+                self._undone_rows -= 1
+            elif is_accepted:
+                self._rechecking_budget += _RECHECKING
 
     def on_rollback(self, length: int) -> None:
         for drafter in self._drafters:
             drafter.on_rollback(length)
+
+    def _choose(
+        self, rates: list[float], curve: Costs, uncached: int, rewind_limit: int | None
+    ) -> tuple[int, int]:
+        """How many draft tokens to send, and in how many rows. The other rows are padding."""
+        sizes, step = range(uncached, len(curve)), curve[1]
+        rollback = self._rollbacks.of(sizes[-1], rewind_limit)
+        if size := self._curve.to_recheck(sizes, self._rechecking_budget, rollback):
+            self._rechecking_budget = 0.0
+            return min(len(rates), size - uncached), size - uncached
+        chances = [1.0, *accumulate(rates, mul)]  # that so many tokens are all accepted
+        # A size other than the last pays for a change, and one other than the steady size for the way back.
+        change = self._curve.change * step
+        settled = [self._curve.last_size, self._steady_size(chances, curve, sizes)] if change else []
+
+        def cost(count: int, size: int) -> float:
+            undone = 1 - chances[count] if size == uncached + count else 1
+            rollback = undone * step * self._rollbacks.of(size, rewind_limit)
+            return curve[size] + rollback + change * (len(settled) - settled.count(size))
+
+        options = []
+        for count in range(len(chances)):
+            if (exact := self._curve.rounded_up(uncached + count) if count else uncached) not in sizes:
+                rates = rates[: count - 1]
+                break
+            fitting = [exact, *(size for size in settled if exact < size < len(curve))]
+            if count and (near := curve[exact : exact + _MOST_PADDING + 1]):
+                fitting.append(min(self._curve.rounded_up(exact + near.index(min(near))), sizes[-1]))
+            options.append(min((cost(count, size), size) for size in {*fitting}))
+        count = draft_length(rates, [seconds for seconds, _ in options], self._checking_budget)
+        rows = options[count][1] - uncached
+        return min(len(rates), rows), rows
+
+    def _steady_size(self, chances: list[float], curve: Costs, sizes: range) -> int:
+        """The size that would have done best of late, had every pass had it."""
+        gains = list(accumulate(chances))
+        for rows, size in enumerate(sizes):
+            self._yields[size] = _STEADY_DECAY * self._yields[size] + gains[min(rows, len(gains) - 1)]
+        return max(sizes, key=lambda size: self._yields[size] / curve[size])
 
     def _extend(self, draft: Draft, costs: Costs, plain_step: float) -> list[float]:
         """Add draft tokens while one could still repay its cost, and return their acceptance rates."""
@@ -115,35 +191,47 @@ class Policy(Speculator):
         worth = min(plain_step, seconds / tokens)  # what a token has cost of late
         rates: list[float] = []
         chance, offer = 1.0, Offer()
-        while draft.room and chance * plain_step > _price(ahead := costs[len(rates) :], rate=1):
-            if not (offer := self._best_offer(offer, draft, chance * worth, ahead)).proposed:
+        while draft.room and (not rates or _may_repay(chance * plain_step, costs[len(rates) :])):
+            if not (offer := self._best_offer(offer, draft, chance * worth, costs[len(rates) :])).proposed:
                 break
             draft.add(offer.proposed[0])
-            rates.append(self._rates.of(offer.proposed[0]))
-            chance *= rates[-1]
+            rates.append(offer.rate)
+            chance *= offer.rate
             offer = Offer(offer.drafter, offer.proposed[1:])
         return rates
 
     def _best_offer(self, current: Offer, draft: Draft, gain: float, costs: Costs) -> Offer:
         """`current` if its next token is nearly sure, or else the offer with the likeliest first token."""
-        best = current if current.proposed and draft.allows(current.proposed[0]) else Offer()
+        best = self._rated(current.drafter, current.proposed, draft)
         for drafter in self._drafters:
-            rate = self._rates.of(best.proposed[0]) if best.proposed else 0.0
-            if rate >= _SURE:
+            if best.rate >= _SURE:
                 break
             is_current = current.proposed and current.drafter is drafter
-            if is_current or not self._pays(drafter, draft, gain, costs, rate):
+            if is_current or not self._pays(drafter, draft, gain, costs, best.rate):
                 continue
-            if not ((proposed := drafter.propose(draft)) and draft.allows(rival := proposed[0])):
-                continue
-            self._recent_tokens[drafter.name].append(rival)
-            if best.proposed and best.proposed[0].token == rival.token:
-                prior = 1 - (1 - rate) * (1 - self._rates.of(rival))
-                seconded = replace(best.proposed[0], kind=("seconded", drafter.name, rival.kind), prior=prior)
-                best = Offer(best.drafter, [seconded, *best.proposed[1:]])
-            elif self._rates.of(rival) > rate:
-                best = Offer(drafter, proposed)
+            if (rival := self._rated(drafter, drafter.propose(draft), draft)).proposed:
+                self._recent_tokens[drafter.name].append(rival.proposed[0])
+                best = self._weighed(best, rival) if best.proposed else rival
         return best
+
+    def _rated(self, drafter: Drafter | None, proposed: Sequence[DraftToken], draft: Draft) -> Offer:
+        is_legal = proposed and draft.allows(proposed[0])
+        return Offer(drafter, proposed, self._rates.of(proposed[0])) if is_legal else Offer()
+
+    def _weighed(self, first: Offer, second: Offer) -> Offer:
+        """The likelier of two offers. What the other one says of its token makes that a kind of its own."""
+        best, other = (first, second) if first.rate >= second.rate else (second, first)
+        drafted, rival = best.proposed[0], other.proposed[0]
+        if agrees := drafted.token == rival.token:  # in part on the same evidence
+            prior = best.rate + (1 - best.rate) * other.rate / 2
+        elif other.rate < 1 - _SURE:
+            return best
+        else:
+            prior = best.rate * (1 - other.rate) / (1 - best.rate * other.rate)
+        kind = drafted.kind, other.drafter and other.drafter.name, agrees, other.rate > 0.5
+        lead = other if agrees and len(other.proposed) > len(best.proposed) else best
+        drafted = replace(drafted, drafter=lead.proposed[0].drafter, kind=kind, prior=prior)
+        return Offer(lead.drafter, [drafted, *lead.proposed[1:]], self._rates.of(drafted))
 
     def _pays(self, drafter: Drafter, draft: Draft, gain: float, costs: Costs, rival_rate: float) -> bool:
         """Whether tokens like its recent ones gain more than they cost to draft and to verify."""
@@ -165,3 +253,8 @@ def _price(costs: Costs, rate: float) -> float:
     """What the next draft token must gain. A step in the curve is shared with the tokens after it."""
     sharers = accumulate([rate**ahead for ahead in range(len(costs) - 1)])
     return min([(cost - costs[0]) / share for cost, share in zip(costs[1:], sharers, strict=True)])
+
+
+def _may_repay(gain: float, costs: Costs) -> bool:
+    """Whether more draft tokens would repay their rows if all were sure to gain this much."""
+    return any(cost - costs[0] < gain * rows for rows, cost in enumerate(costs[1:], 1))

@@ -1,8 +1,10 @@
 """Short values, drafted a byte at a time: most arguments quote the latest message."""
 
 import re
-from collections.abc import Hashable, Sequence
+import unicodedata
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from edgeserve.engine.interfaces import Tokenizer
 
@@ -11,10 +13,11 @@ _SHORTEST_MESSAGE = 16  # bytes; less between two special tokens is a role's nam
 # The end of a text that is in a value: a JSON string here, and in `Quotations` a raw string or a number.
 _IN_STRING = re.compile(rb'[:\[,]\s*"([^"\\]{0,48})\Z')
 _NUMBER = re.compile(rb"(?<![\w^.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+# Over the classes of a text's characters, so that it holds in any script:
 _PHRASE = re.compile(
-    rb"""(?<!\w)(['"`])(?P<quoted>[^'"`\n]{1,48})\1
-    | (?<![\w/.-])(?P<code>[\w/.-]*[A-Za-z][_/.@][\w/.@-]*\w)
-    | (?<=[\w,]\ )(?P<name>[A-Z]\w+(?:\ [A-Z]\w*)*)""",
+    r"""(?<![aA0_])"\ ?(?P<quoted>[^"\n]{1,48}?)\ ?"
+    | (?<![aA0_/.-])(?P<code>[aA0_/.-]*[aA][_/.@][aA0_/.@-]*[aA0_])
+    | (?<=[\w,]\ )(?P<name>A[aA0_]+(?:\ A[aA0_]*)*)""",
     re.VERBOSE,
 )
 _GOES_ON = re.compile(rb"[\w\x80-\xff]|[-./:@'^][\w/]")
@@ -34,13 +37,13 @@ class Quotations:
         self._in_number = re.compile(rb"(?:[:\[,]|%b)\s*(-?[\d.]*)\Z" % markup)
         self._recent = tokenizer.detokenize(prompt[-_WINDOW:])
         self._message = latest_message(tokenizer, prompt)
-        self._numbers = [(found[0].replace(b",", b""), "number") for found in _NUMBER.finditer(self._message)]
-        self._phrases = [
-            (found[kind], kind) for found in _PHRASE.finditer(self._message) if (kind := found.lastgroup)
-        ]
+        self._numbers = tuple(
+            (found[0].replace(b",", b""), "number") for found in _NUMBER.finditer(self._message)
+        )
+        self._phrases = tuple(_phrases(self._message.decode(errors="ignore")))
 
     def are_used_up(self, output: bytes) -> bool:
-        return not _unused([*self._numbers, *self._phrases], output)
+        return not _unused(self._numbers + self._phrases, output)
 
     def in_number(self, output: bytes) -> Hint | None:
         if not (found := self._in_number.search(output, max(0, len(output) - 64))):
@@ -91,7 +94,28 @@ def latest_message(tokenizer: Tokenizer, prompt: Sequence[int]) -> bytes:
     return tokenizer.detokenize(tokens[:end])
 
 
-def _unused(candidates: list[tuple[bytes, str]], output: bytes) -> list[tuple[bytes, str]]:
+def _phrases(text: str) -> Iterator[tuple[bytes, str]]:
+    for found in _PHRASE.finditer("".join(map(_class_of, text))):
+        if kind := found.lastgroup:
+            yield text[slice(*found.span(kind))].encode(), kind
+
+
+@lru_cache(4096)
+def _class_of(character: str) -> str:
+    """A for a capital, a for a small letter, x for a letter without case, 0 for a digit, " for a quote."""
+    if (
+        character in "'`"
+        or "QUOTATION MARK" in (name := unicodedata.name(character, ""))
+        or "CORNER BRACKET" in name
+    ):
+        return '"'
+    return {"Lu": "A", "Ll": "a", "Mn": "a", "Lo": "x", "Nd": "0"}.get(
+        unicodedata.category(character), character
+    )
+
+
+@lru_cache(8)  # it is asked at each byte of a value
+def _unused(candidates: tuple[tuple[bytes, str], ...], output: bytes) -> list[tuple[bytes, str]]:
     """Each time that `output` has a candidate as a value, one mention of it is used."""
     unused = []
     for text, kind in candidates:

@@ -1,6 +1,7 @@
 """Each drafter, and their chain, against a target that recites a text where passes cost the same."""
 
 import json
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,13 @@ from edgeserve.engine.request import GenerationRequest, GrammarHints
 from edgeserve.engine.sampler import Sampler, SamplingParams
 from edgeserve.grammar import compile_schema
 from edgeserve.runtime import LlamaTokenizer
+from edgeserve.speculation.corpus import MOST_REMEMBERED, Corpus
+from edgeserve.speculation.defaults import default_drafters
 from edgeserve.speculation.draft_model import ModelDrafter
 from edgeserve.speculation.drafter import Draft
 from edgeserve.speculation.grammar import GrammarDrafter
 from edgeserve.speculation.lookup import LookupDrafter
+from edgeserve.speculation.ngram import NgramDrafter
 from tests.scripted import ScriptedContext, engine_for, generate, reciting
 from tests.toys import write_toy
 
@@ -65,25 +69,35 @@ def test_the_grammar_drafts_keys_in_their_declared_order(tokenizer):
 
 
 @pytest.mark.parametrize("spacing", [{"separators": (",", ":")}, {"indent": 2}])
-def test_the_grammar_learns_a_models_spacing(tokenizer, spacing):
+def test_a_models_spacing_is_learned(tokenizer, spacing):
     text, schema = json.dumps({"zebra": "a", "apple": "b"}, **spacing), strings("zebra", "apple")
-    first, _ = recite(tokenizer, [GrammarDrafter(tokenizer)], "?", text, schema)
-    later, _ = recite(tokenizer, [GrammarDrafter(tokenizer)], "?", text, schema, times=4)
-    assert first.accepted != first.drafted and later.accepted == later.drafted
+    first, later = (recite(tokenizer, default_drafters(tokenizer), "?", text, schema, n)[0] for n in (1, 4))
+    assert later.passes <= 0.6 * first.passes
 
 
-def test_lookup_follows_a_copy_through_a_change(tokenizer):
+def test_a_copy_is_followed_through_a_change(tokenizer):
     stats, length = recite(
-        tokenizer, [LookupDrafter(tokenizer)], CODE + "Again:", CODE.replace("grace", "alan")
+        tokenizer, [NgramDrafter(tokenizer)], CODE + "Again:", CODE.replace("grace", "alan")
     )
     assert length / stats.passes > 8
 
 
 @pytest.mark.parametrize("source", [CODE, json.dumps({"old": CODE})], ids=["plain", "an earlier call"])
-def test_lookup_finds_text_that_is_copied_into_a_json_string(tokenizer, source):
+def test_a_copy_is_followed_into_a_json_string(tokenizer, source):
     text = json.dumps({"new": CODE})
-    stats, length = recite(tokenizer, [LookupDrafter(tokenizer)], source + "Again:", text, strings("new"))
+    stats, length = recite(tokenizer, default_drafters(tokenizer), source + "Again:", text, strings("new"))
     assert length / stats.passes > 12
+
+
+def test_lookup_knows_the_escapes_that_counting_has_yet_to_see(tokenizer):
+    source = "".join(
+        f'{word} = "{word[::-1]}"\n\t' for word in ["alpha", "bravo", "cobra", "delta", "fjord", "gusty"]
+    )
+    counted, looked_up = (
+        recite(tokenizer, drafters, source + "Again:", json.dumps({"new": source}), strings("new"))[0]
+        for drafters in ([NgramDrafter(tokenizer)], [NgramDrafter(tokenizer), LookupDrafter(tokenizer)])
+    )
+    assert looked_up.passes < 0.7 * counted.passes
 
 
 def test_one_draft_chains_the_grammar_a_value_and_the_grammar_again(tokenizer):
@@ -126,60 +140,49 @@ def test_a_call_that_quotes_the_question_takes_one_pass(tokenizer):
     assert stats.passes == 1 and stats.accepted["lookup"] >= len("New York14")
 
 
-def test_lookup_renames_a_word_that_it_has_seen_renamed(tokenizer):
-    code = "def describe_all(person):\n    log(person.id)\n    if person: save(person)\n    return person\n"
-    renamed, copied = (
-        recite(tokenizer, [LookupDrafter(tokenizer)], code, text)[0]
-        for text in (code.replace("person", "somebody"), code)
-    )
-    assert renamed.passes - copied.passes < 2 * len("somebody")  # of five, only the first is spelled out
-
-
-def test_lookup_copies_as_well_when_a_request_is_sent_again(tokenizer):
-    first, again = (recite(tokenizer, [LookupDrafter(tokenizer)], CODE, CODE, times=n)[0] for n in (1, 2))
-    assert again.passes <= first.passes
-
-
-def lookup(tokenizer, prompt, written):
-    drafter, sampling = LookupDrafter(tokenizer), SamplingParams(temperature=0)
+def counted(tokenizer, prompt, written, drafter=None, gbnf=None):
+    drafter, sampling = drafter or NgramDrafter(tokenizer), SamplingParams(temperature=0)
     drafter.begin(GenerationRequest(tokenizer.encode(prompt), 2000, sampling, tokenizer.end_tokens))
-    draft = Draft(tokenizer.encode(written), None, Sampler(sampling, tokenizer.size), 32)
-    return drafter.propose(draft)
-
-
-def test_lookup_trusts_a_recurring_phrase_less_than_as_much_code(tokenizer):
-    phrase, code = (
-        lookup(tokenizer, f"1.{text} and so on and on", f"2.{text}")[0].prior
-        for text in (" the tilt of the axis", " tilt = axis[0](sun)")
+    matcher = gbnf and tokenizer.matcher(gbnf)
+    proposed = drafter.propose(
+        Draft(tokenizer.encode(written), matcher, Sampler(sampling, tokenizer.size), 32)
     )
-    assert phrase < 0.5 < code
+    return tokenizer.detokenize(drafted.token for drafted in proposed)
 
 
-def test_lookup_rejoins_a_recurring_phrase_less_readily_than_code(tokenizer):
-    def prior_after_a_change(copied, change):
-        drafter, sampling = LookupDrafter(tokenizer), SamplingParams(temperature=0)
-        prompt, output = f"1.{copied}old and so on and on", tokenizer.encode(f"2.{copied}{change}")
-        drafter.begin(GenerationRequest(tokenizer.encode(prompt), 2000, sampling, tokenizer.end_tokens))
-        for length in range(len(output) + 1):
-            proposed = drafter.propose(Draft(output[:length], None, Sampler(sampling, tokenizer.size), 32))
-        assert tokenizer.detokenize(drafted.token for drafted in proposed).startswith(b" and so")
-        return proposed[0].prior
-
-    phrase, code = " for this you might need an ", " for x in range(need[0]): y "
-    assert prior_after_a_change(phrase, "other") < 0.5 < prior_after_a_change(code, "other")
+def test_the_commonest_legal_continuation_beats_the_latest(tokenizer):
+    prompt = "1xa 2xa 3xa 4xa 5xb 6"
+    assert counted(tokenizer, prompt, "x") == b"a"
+    assert counted(tokenizer, prompt, "x", gbnf="root ::= [b-z]") == b"b"
 
 
-@pytest.mark.parametrize(
-    ("written", "guessed"),
-    [
-        ("Here:\n```python\n", "total = sum(prices)\n```"),
-        ("Here:\n```python\ntotal = sum(prices)\n``", "`"),
-        ("Here:\n```python\ntotal = sum(prices)\n```", ""),
-    ],
-)
-def test_a_new_code_block_is_guessed_to_be_the_last_one_and_no_more(tokenizer, written, guessed):
-    prompt = "```\nprint(1)\n```\nNow this:\n```py\ntotal = sum(prices)\n```\nTidy it up.\n"
-    assert (
-        tokenizer.detokenize(drafted.token for drafted in lookup(tokenizer, prompt, written)).decode()
-        == guessed
-    )
+def test_earlier_output_is_drafted_in_another_conversation_and_earlier_prompts_are_not(tokenizer):
+    drafter = NgramDrafter(tokenizer)
+    counted(tokenizer, "pq, and so forth", "xy", drafter)
+    assert (counted(tokenizer, "?", "x", drafter), counted(tokenizer, "?", "p", drafter)) == (b"y", b"")
+
+
+def test_a_long_prompt_is_indexed_after_the_first_token_and_only_once(tokenizer):
+    drafter, prompt = NgramDrafter(tokenizer), "xyz" * 2000
+    assert not counted(tokenizer, prompt, "", drafter)
+    assert counted(tokenizer, prompt, "x", drafter).startswith(b"yzx")
+    assert counted(tokenizer, prompt + "xy", "", drafter).startswith(b"zxy")
+
+
+def test_an_edited_conversation_is_indexed_as_a_fresh_one():
+    rng, edited, text = random.Random(0), Corpus(), []
+    for _ in range(60):
+        start = rng.randint(0, len(text))
+        text[start:] = rng.choices(range(3), k=rng.choice([0, 1, 5, 300]))
+        edited.replace(start, text[start:])
+        (fresh := Corpus()).replace(0, text)
+        tail = rng.choices(range(3), k=24)
+        assert edited.occurrences(tail).tolist() == fresh.occurrences(tail).tolist()
+
+
+def test_the_oldest_output_is_forgotten():
+    corpus = Corpus()
+    for token in range(5):
+        corpus.remember([token] * (MOST_REMEMBERED // 4))
+    assert set(corpus.remembered.tokens) == {2, 3, 4}
+    assert set(corpus.tokens[corpus.occurrences([4] * 24)]) == {4}

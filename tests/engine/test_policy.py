@@ -2,7 +2,9 @@
 
 import random
 import zlib
+from collections import Counter
 
+import numpy as np
 import pytest
 
 from edgeserve.engine.request import GenerationRequest
@@ -26,7 +28,7 @@ class Guesser(Drafter):
 
     name = "guesser"
 
-    def __init__(self, clock, accuracy, seconds=0.0, longest=32):
+    def __init__(self, clock, accuracy, seconds=0.0, longest=lambda position: 32):
         self.clock, self.accuracy, self.seconds, self.longest = clock, accuracy, seconds, longest
 
     def begin(self, request):
@@ -40,7 +42,9 @@ class Guesser(Drafter):
         self.clock.now += self.seconds
         position = len(draft.output) + len(draft.proposed)
         right = zlib.crc32(str(position).encode()) % 1000 < 1000 * self.accuracy
-        return [DraftToken(int(right), self.name, None, 0.8)][: len(draft.proposed) < self.longest]
+        return [DraftToken(int(right), self.name, None, 0.8)][
+            : len(draft.proposed) < self.longest(len(draft.output))
+        ]
 
 
 def race(tokenizer, curve, **guesser):
@@ -81,8 +85,8 @@ def test_batches_land_on_the_steps_of_the_curve(tokenizer):
 
 
 def test_a_short_draft_is_padded_up_to_a_cheaper_batch(tokenizer):
-    sizes = race(tokenizer, "stepped", accuracy=1, longest=2)[1]
-    assert set(sizes) == {1, 4} and sizes.count(1) < 0.05 * len(sizes)
+    sizes = race(tokenizer, "stepped", accuracy=1, longest=lambda position: 2)[1]
+    assert set(sizes) <= {1, 4} and sizes.count(1) < 0.05 * len(sizes)
 
 
 def on_a_shared_host(curve, seed):
@@ -218,3 +222,62 @@ def test_sure_odds_outlast_one_miss_but_not_many():
     for turn in range(100):
         rate.record(drafted, turn % 2 == 0)
     assert rate.of(drafted) < 0.6
+
+
+def gpu(stalls=lambda size, passes: 0, change=0.0):
+    """10 ms a pass, and little more for each row. `stalls` hears how many passes each size has had."""
+    passes, last = Counter(), 1
+
+    def cost(size):
+        nonlocal last
+        seconds = 0.01 * (1 + 0.03 * (size - 1) + change * (size != last)) + stalls(size, passes[size])
+        passes[size], last = passes[size] + 1, size
+        return seconds
+
+    return cost
+
+
+def speeds(tokenizer, cost, answers=3, context_type=ScriptedContext, rewind_limit=None, **guesser):
+    """Tokens a second in each answer, after a warm-up."""
+    logits = np.arange(tokenizer.size) == 1
+    context = context_type(tokenizer, lambda tokens: logits, rewind_limit=rewind_limit, cost=cost)
+    engine = engine_for(context, [Guesser(context.clock, **guesser)], context.clock)
+    engine.warm_up()
+    for _ in range(answers):
+        started = context.clock.now
+        generate(engine, GenerationRequest([5], LENGTH, SamplingParams(temperature=0), frozenset()))
+        yield LENGTH / (context.clock.now - started)
+
+
+@pytest.mark.parametrize("accuracy", [0.6, 0.9])
+@pytest.mark.parametrize("seconds", [0.02, 0.05, 20])
+def test_kernels_that_compile_at_each_batch_size_do_not_end_drafting(tokenizer, seconds, accuracy):
+    *_, smooth = speeds(tokenizer, gpu(), accuracy=accuracy)
+    *_, stalled = speeds(tokenizer, gpu(lambda size, passes: seconds * (not passes)), 4, accuracy=accuracy)
+    assert stalled > 0.9 * smooth > 150
+
+
+def test_drafting_comes_back_after_a_long_spell_in_which_batches_stalled(tokenizer):
+    stall = 0
+    answers = speeds(tokenizer, gpu(lambda size, passes: stall * (size > 1)), 8, accuracy=0.8)
+    before, stall = next(answers), 0.5
+    _, during, stall = next(answers), next(answers), 0
+    assert during < 110 and list(answers)[-1] > 0.9 * before
+
+
+def test_the_batch_keeps_its_size_where_a_change_is_dear(tokenizer):
+    *_, speed = speeds(tokenizer, gpu(change=1), accuracy=0.8, longest=lambda position: position % 7)
+    *_, free = speeds(tokenizer, gpu(), accuracy=0.8, longest=lambda position: position % 7)
+    assert speed > 0.85 * free
+
+
+class SlowToRestore(ScriptedContext):
+    def load(self, state, whole):
+        self.clock.now += 0.05
+        return super().load(state, whole)
+
+
+@pytest.mark.parametrize(("accuracy", "least_speed"), [(0.5, 95), (0.99, 400)])
+def test_restoring_a_checkpoint_counts_against_a_draft(tokenizer, accuracy, least_speed):
+    *_, speed = speeds(tokenizer, gpu(), context_type=SlowToRestore, rewind_limit=0, accuracy=accuracy)
+    assert speed > least_speed

@@ -48,3 +48,18 @@ def test_a_number_is_quoted_without_its_thousands_separators(tokenizer, written,
 def test_a_number_is_quoted_as_often_as_it_was_mentioned(tokenizer):
     assert completed(tokenizer, '{"a": 7, "b": ', "Add up 7, 7 and then 8.") == "7"
     assert completed(tokenizer, '{"a": 7, "b": 7, "c": ', "Add up 7, 7 and then 8.") == "8"
+
+
+@pytest.mark.parametrize(
+    ("message", "value"),
+    [
+        ("Какая сейчас погода в Нижнем Новгороде?", "Нижнем Новгороде"),
+        ("Combien de trains vont à Évry ce soir ?", "Évry"),
+        ("cherche le mot « vieux moulin » ici", "vieux moulin"),
+        ("suche bitte nach „alte mühle“ im text", "alte mühle"),
+        ("请搜索「红楼梦」这本书", "红楼梦"),
+        ("请打开文件docs/plan.md看看", "docs/plan.md"),
+    ],
+)
+def test_names_and_quotes_are_found_in_any_script(tokenizer, message, value):
+    assert completed(tokenizer, '{"a": "', message) == value + '"'

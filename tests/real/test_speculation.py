@@ -7,10 +7,9 @@ from edgeserve.chat.planner import Planner
 from edgeserve.engine.sampler import gumbel
 from edgeserve.hub import resolve
 from edgeserve.runtime import LlamaContext, Model
+from edgeserve.speculation.defaults import default_drafters
 from edgeserve.speculation.draft_model import ModelDrafter
-from edgeserve.speculation.drafter import DraftToken
-from edgeserve.speculation.grammar import GrammarDrafter
-from edgeserve.speculation.lookup import LookupDrafter
+from edgeserve.speculation.drafter import Drafter, DraftToken
 from tests.scripted import engine_for, generate, samples
 from tests.turns import WEATHER, conversation
 
@@ -26,14 +25,11 @@ REQUESTS = {
 }
 
 
-class AlwaysWrong:
+class AlwaysWrong(Drafter):
     name = "wrong"
 
     def begin(self, request):
         self.tokens = np.arange(48_800, 49_000)  # among the rarest
-
-    def cost(self, draft):
-        return 0.0
 
     def propose(self, draft):
         legal = self.tokens[draft.matcher.allows(self.tokens)]
@@ -52,8 +48,7 @@ def engines():
         return engine_for(LlamaContext(target, 1024), drafters, clock=lambda: next(ticks))
 
     good = (
-        GrammarDrafter(target.tokenizer),
-        LookupDrafter(target.tokenizer),
+        *default_drafters(target.tokenizer),
         ModelDrafter(LlamaContext(small, 1024), target.tokenizer, clock=lambda: 0),
     )
     return {"none": engine(), "good": engine(*good), "wrong": engine(AlwaysWrong())}
