@@ -24,12 +24,12 @@ from edgeserve.runtime.gguf_file import parts
 from edgeserve.scheduler.process import EngineLoop, EngineProcess, wait_for_load
 from edgeserve.scheduler.queue import Defaults, RequestQueue
 from edgeserve.scheduler.watchdog import WatchedChild, send_heartbeats
+from edgeserve.speculation.defaults import default_drafters
 from edgeserve.speculation.draft_model import ModelDrafter
 from edgeserve.speculation.drafter import Drafter
-from edgeserve.speculation.grammar import GrammarDrafter
 from edgeserve.speculation.heads import HeadDrafter
-from edgeserve.speculation.lookup import LookupDrafter
 from edgeserve.speculation.policy import Policy
+from edgeserve.speculation.store import DraftingStore, store_budget
 
 _MOST_CACHE_RAM = 8 * 2**30
 _log = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ def _spawn(files: ModelFiles, config: Config) -> Child:
 
 def _load_engine(files: ModelFiles, config: Config) -> tuple[Engine, ModelInfo]:
     fitted = load_fitted(files.target, files.draft, config)
-    policy = Policy(_drafters(fitted)) if config.speculate is Switch.ON else None
+    policy = Policy(_drafters(fitted), _store(fitted, config)) if config.speculate is Switch.ON else None
     engine = Engine(fitted.target, policy, cache=_prompt_cache(fitted, config))
     if policy:
         engine.warm_up()
@@ -177,14 +177,22 @@ def _read_template(path: Path | None) -> str | None:
 
 def _drafters(fitted: Fitted) -> list[Drafter]:
     tokenizer = fitted.target.tokenizer
-    drafters: list[Drafter] = [GrammarDrafter(tokenizer), LookupDrafter(tokenizer)]
+    drafters = default_drafters(tokenizer)
     if isinstance(fitted.target, HeadedContext):
         drafters.append(HeadDrafter(fitted.target.head))
     return [*drafters, ModelDrafter(fitted.draft, tokenizer)] if fitted.draft else drafters
+
+
+def _store(fitted: Fitted, config: Config) -> DraftingStore | None:
+    target, budget = fitted.target, store_budget(config.cache_disk * 2**20)
+    return (
+        DraftingStore(prompt_cache_folder(), target.fingerprint, target.tokenizer, budget) if budget else None
+    )
 
 
 def _prompt_cache(fitted: Fitted, config: Config) -> PromptCache:
     spare = min(_MOST_CACHE_RAM, fitted.plan.target.placement.devices[0].total // 4, fitted.spare_ram)
     ram = spare if config.cache_ram is None else config.cache_ram * 2**20
     folder, disk = prompt_cache_folder(), config.cache_disk * 2**20
+    disk -= store_budget(disk)
     return PromptCache(ram, DiskCache(folder, fitted.target.fingerprint, disk) if disk else None)

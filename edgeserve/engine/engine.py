@@ -62,6 +62,8 @@ class Engine:
                 break
 
     def persist(self, cancelled: Callable[[], bool], final: bool = False) -> None:
+        if not cancelled():
+            self._speculator.persist(final)
         self._cache.persist(self._kv_cache, cancelled, final)
 
     def _time_a_pass(self, size: int) -> float:
