@@ -1,12 +1,13 @@
 """`edgeserve bench`."""
 
+import json
 from dataclasses import replace
 from typing import Annotated
 
 from edgeserve.cli.options import Flags, ModelArgument
 from edgeserve.config import Config
 from edgeserve.printable import table
-from edgeserve.types import Conversation, Finish, Message, Thinking, Tool, Usage
+from edgeserve.types import Call, Conversation, Finish, Message, Thinking, Tool, Usage
 
 _INVENTORY = '''\
 def restock(inventory, deliveries):
@@ -54,7 +55,7 @@ PROSE = [
     "Tell a short story about a lighthouse keeper who is afraid of the dark.",
     "What should someone think about before adopting a dog?",
 ]
-_CONTEXT = 2048
+_CONTEXT = 4096
 
 
 def _tool(name: str, description: str, **types: str) -> Tool:
@@ -79,6 +80,29 @@ CALLS = [
         "Find the word TODO in src/main.py.",
         _tool("search_file", "Search a file.", path="string", pattern="string"),
     ),
+]
+
+
+_AGENT = (
+    "You are a coding agent in a repository. Work out the cause before you act, make the smallest change "
+    "that fixes it, and check it. Use one tool at a time."
+)
+_AGENT_TOOLS = (
+    _tool("run", "Run a shell command.", command="string"),
+    _tool("replace", "Replace text that occurs once in a file.", path="string", old="string", new="string"),
+)
+_BUG = "The shop does not start if shop.conf sets a port, and debug=false turns debugging on. Please fix it."
+_TRACEBACK = """\
+Traceback (most recent call last):
+  File "shop/server.py", line 14, in start
+    listener.bind((settings["host"], settings["port"]))
+TypeError: 'str' object cannot be interpreted as an integer
+"""
+#: The commands of an agent's earlier turns, each with its result.
+_STEPS = [
+    ("python -m shop.server --settings shop.conf", _TRACEBACK),
+    ("grep -rn load_settings shop", "shop/settings.py:1:def load_settings(path):\n"),
+    ("cat shop/settings.py", _SETTINGS),
 ]
 
 
@@ -117,10 +141,22 @@ def _jobs() -> dict[str, list[Conversation]]:
         return Conversation(messages, thinking=thinking, sampling={"temperature": 0}, max_tokens=max_tokens)
 
     return {
+        "Agent turns": _agent_turns(),
         "Tool calls": [replace(ask(text, 96), tools=(tool,), tool_choice="required") for text, tool in CALLS],
         "Rewriting code": [ask(edit_prompt(*edit), 160) for edit in EDITS],
         "Prose": [ask(text, 80) for text in PROSE],
     }
+
+
+def _agent_turns() -> list[Conversation]:
+    """One conversation as it grows. The model reasons if that is its default."""
+    messages = [Message("system", _AGENT), Message("user", _BUG)]
+    turns = []
+    for number, (command, result) in enumerate(_STEPS):
+        call = Call(f"call_{number}", "run", json.dumps({"command": command}))
+        messages += Message("assistant", calls=(call,)), Message("tool", result, call_id=call.id)
+        turns.append(Conversation(tuple(messages), _AGENT_TOOLS, sampling={"temperature": 0}, max_tokens=256))
+    return turns
 
 
 def _speed(usage: Usage) -> float:

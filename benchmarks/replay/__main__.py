@@ -1,0 +1,105 @@
+"""What drafting gains on recorded agent turns, if a pass of n rows costs 1 + c (n - 1). No weights run."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks.replay.scores import Result, replay
+from benchmarks.replay.traces import Trace, read_sets
+from edgeserve.errors import EdgeserveError
+from edgeserve.printable import printable, table
+from edgeserve.runtime import LlamaTokenizer
+from tests.toys import write_toy
+
+_ROW_COSTS = (0.04, 0.35)  # assumed for a model wholly on a GPU, and for experts in RAM
+_COLUMNS = {
+    "speedup": "whole turns",
+    "reasoning": "reasoning",
+    "text": "text",
+    "calls": "calls",
+    "llama.cpp": "llama.cpp's n-grams",
+}
+#: The families whose turns `traces.py` can spell.
+_FAMILIES = ("deepseek-v4", "kimi-k2-thinking", "kimi-k2.5")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
+    parser.add_argument("traces", metavar="TRACES", type=Path, help="a .jsonl or .jsonl.xz file")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    parser.add_argument("--set", action="append", help="replay only this set; may be repeated")
+    parser.add_argument("-c", action="append", type=float, help="the cost of a further row; may be repeated")
+    args = parser.parse_args()
+    row_costs = args.c or _ROW_COSTS
+    if not all(0 <= row_cost <= 1 for row_cost in row_costs):
+        parser.error("-c must be from 0 to 1")
+    try:
+        sets = _chosen(read_sets(args.traces), args.set)
+        report = _report({name: _replay(name, traces, row_costs) for name, traces in sets.items()})
+    except EdgeserveError as error:
+        sys.exit(printable(str(error)))
+    print(json.dumps(report, indent=2) if args.json else _table(report))
+
+
+def _chosen(sets: dict[str, list[Trace]], names: list[str] | None) -> dict[str, list[Trace]]:
+    for name in names or sets:
+        if name not in sets:
+            raise EdgeserveError(f"There is no set {name!r}. Choose from: {', '.join(sets)}.")
+        if not any(all(trace.family == family for trace in sets[name]) for family in _FAMILIES):
+            raise EdgeserveError(
+                f"Give all traces of {name!r} the same dialect, from: {', '.join(_FAMILIES)}."
+            )
+    return {name: sets[name] for name in names or sets}
+
+
+def _replay(name: str, traces: list[Trace], row_costs: list[float]) -> Result:
+    print(printable(f"Replaying {name}"), file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer = LlamaTokenizer.load(write_toy(traces[0].family, Path(folder, "toy.gguf")))
+    result = replay(traces, tokenizer, row_costs)
+    for turn in result.refused:
+        print(printable(f"Left out, as the grammar forbids it: {turn}"), file=sys.stderr)
+    if not result.turns:
+        raise EdgeserveError(f"The set {name!r} has no assistant's turn to replay. Leave it out with --set.")
+    return result
+
+
+def _report(results: dict[str, Result]) -> dict[str, Any]:
+    report: dict[str, Any] = {key: {name: {} for name in results} for key in (*_COLUMNS, "llama.cpp setting")}
+    for name, result in results.items():
+        for row_cost, score in result.ours.items():
+            peer = result.best_peer(row_cost)
+            cells = {
+                "speedup": score.speedup(row_cost),
+                **{part: score.speedup(row_cost, part) for part in ("reasoning", "text", "calls")},
+                "llama.cpp": result.peers[peer].speedup(row_cost),
+                "llama.cpp setting": peer,
+            }
+            for key, cell in cells.items():
+                report[key][name][str(row_cost)] = cell
+    report["turns"] = {name: result.turns for name, result in results.items()}
+    report["refused"] = {name: result.refused for name, result in results.items()}
+    return report
+
+
+def _table(report: dict[str, Any]) -> str:
+    rows, sets = [("Simulated speed-up", "c", *_COLUMNS.values(), "at its best")], report["speedup"]
+    for c in next(iter(sets.values())):
+        columns = [[report[key][name][c] for name in sets] for key in _COLUMNS]
+        for name, *cells in zip(sets, *columns, strict=True):
+            rows.append((printable(name), c, *map(_shown, cells), report["llama.cpp setting"][name][c]))
+        means = (geometric_mean(column) if all(column) else None for column in columns)
+        rows.append(("geometric mean", c, *map(_shown, means), ""))
+    return table(rows, numeric=True)
+
+
+def _shown(speedup: float | None) -> str:
+    return "-" if speedup is None else f"{speedup:.2f}"
+
+
+if __name__ == "__main__":
+    main()
