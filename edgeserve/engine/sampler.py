@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,8 +23,8 @@ from edgeserve.errors import ModelError
 Scores: TypeAlias = NDArray[np.floating[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
-_TIER_SIZES = (32, 128, 512)
 _COLUMNS = 2048
+_TIER_SIZES = (32, 128, 512, _COLUMNS)
 _REPEAT_WINDOW = 64
 _LOWEST_TEMPERATURE = 1e-4  # below it, sampling is greedy
 _NEGLIGIBLE_MASS = 1e-4  # of the legal tokens found, for top-p
@@ -31,6 +32,8 @@ _SLACK = 0.03  # in the bound on the unchecked mass: a tighter one costs more, a
 _BLOCK_BITS = 8
 _BLOCK = 2**_BLOCK_BITS  # tokens
 _BITS = 40
+_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_MIXING = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB))
 _ROUNDING = 1e-3  # more than a 32-bit score is off by
 
 
@@ -39,14 +42,19 @@ class DeadEndError(Exception):
 
 
 class Ranking:
-    def __init__(self, scores: Scores, matcher: Matcher | None, is_banned: Mask) -> None:
+    """Each pass over the vocabulary costs more than all else, so the tokens near the top are set aside once."""
+
+    def __init__(
+        self, scores: Scores, matcher: Matcher | None, is_banned: Mask, temperature: float = 1
+    ) -> None:
         self._scores, self._matcher, self._is_banned = scores, matcher, is_banned
+        self._temperature, self._top = temperature, scores.argmax(keepdims=True)
+        _require_finite(scores[self._top[0]])
+        self._near_floor = self._negligible(float(scores[self._top[0]]), _SLACK)
 
     def best(self) -> int:
-        top = np.array([self._scores.argmax()])
-        _require_finite(self._scores[top[0]])
-        if self.allows(top)[0]:
-            return int(top[0])
+        if _allows(self._top, self._matcher, self._is_banned)[0]:
+            return int(self._top[0])
         for tier, _ in self.tiers():
             if len(tier):
                 return int(tier[0])
@@ -54,38 +62,52 @@ class Ranking:
 
     def tiers(self) -> Iterator[tuple[TokenIds, float]]:
         """All legal tokens, best first, in growing groups; and with each a score that the rest are below."""
-        scores, ceiling = self._scores, np.inf
-        for floor in self._floors():
-            tokens = (scores >= floor).nonzero()[0]
-            found = scores[tokens]
-            tier = tokens[(found < ceiling) & (found > -np.inf)]
-            tier = tier[self.allows(tier)]
-            yield tier[(-scores[tier]).argsort(kind="stable")], floor
-            ceiling = floor
+        for tier, floor in self._groups():
+            legal = tier[_allows(tier, self._matcher, self._is_banned)]
+            yield legal[(-self._scores[legal]).argsort(kind="stable")], floor
 
-    def unchecked_mass(self, floor: float, best: float, temperature: float, slack: float) -> float:
+    def unchecked_mass(self, floor: float, best: float, slack: float) -> float:
         """At least what the tokens below `floor` weigh if `best` weighs 1, and at most `slack` more."""
-        scores = self._scores
-        if (bound := len(scores) * math.exp((floor - best) / temperature)) <= slack:
-            return bound
-        heavy = scores.compress(scores >= best + temperature * math.log(slack / len(scores)))
-        return float(np.exp((heavy[heavy < floor] - best) / temperature).sum()) + slack
+        scores, least = self._scores, self._negligible(best, slack)
+        if floor <= least:
+            return len(scores) * math.exp((floor - best) / self._temperature)
+        heavy = self._near[1] if least >= self._near_floor else scores.compress(scores >= least)
+        return float(np.exp((heavy[heavy < floor] - best) / self._temperature).sum()) + slack
 
-    def allows(self, tokens: TokenIds) -> Mask:
-        allowed = ~self._is_banned[tokens]
-        if self._matcher is not None:
-            allowed[allowed] = self._matcher.allows(tokens[allowed])
-        return allowed
+    def _negligible(self, best: float, mass: float) -> float:
+        """A score below which all tokens together weigh less than `mass`, if `best` weighs 1."""
+        return best + self._temperature * math.log(mass / len(self._scores))
 
-    def _floors(self) -> Iterator[float]:
-        """Scores that about `_TIER_SIZES` tokens reach. The best of each column tell that at little cost."""
+    @cached_property
+    def _near(self) -> tuple[TokenIds, Scores]:
+        tokens = (self._scores >= self._near_floor).nonzero()[0]
+        return tokens, self._scores[tokens]
+
+    def _groups(self) -> Iterator[tuple[TokenIds, float]]:
+        (near, scores), ceiling = self._near, np.inf
+        for floor in [*_floors(scores), self._near_floor]:
+            yield near[(scores >= floor) & (scores < ceiling)], floor
+            ceiling = floor
         scores = self._scores
-        rows = len(scores) // _COLUMNS
-        bests = np.sort(scores[: rows * _COLUMNS].reshape(rows, -1).max(axis=0) if rows else scores)
-        _require_finite(bests[-1])
-        yield from (float(bests[-size]) for size in _TIER_SIZES if size < len(bests))
-        yield float(bests[0])
-        yield -np.inf
+        for floor in [*_floors(scores), -np.inf]:
+            if floor < ceiling:
+                tokens = (scores >= floor).nonzero()[0]
+                yield tokens[(scores[tokens] < ceiling) & (scores[tokens] > -np.inf)], floor
+                ceiling = floor
+
+
+def _floors(scores: Scores) -> list[float]:
+    """Scores that about `_TIER_SIZES` tokens reach. The best of each column tell that at little cost."""
+    rows = len(scores) // _COLUMNS
+    bests = np.sort(scores[: rows * _COLUMNS].reshape(rows, -1).max(axis=0) if rows > 1 else scores)
+    return [float(bests[-size]) for size in _TIER_SIZES if size <= len(bests)]
+
+
+def _allows(tokens: TokenIds, matcher: Matcher | None, is_banned: Mask) -> Mask:
+    allowed = ~is_banned[tokens]
+    if matcher is not None:
+        allowed[allowed] = matcher.allows(tokens[allowed])
+    return allowed
 
 
 def _require_finite(best: float) -> None:
@@ -201,29 +223,38 @@ class Sampler:
 
     def _pick_whole(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
         """Draw noise only for the tokens that could win with the highest noise of their block."""
-        temperature, ranking = self.settings.temperature, Ranking(scores, matcher, banned)
-        noise, best = _Noise(self.settings.seed, position), ranking.best()
+        temperature, noise = np.float64(self.settings.temperature), _Noise(self.settings.seed, position)
         blocks = scores[: len(scores) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
-        least, luckiest = noise.of_blocks(np.arange(len(scores) // _BLOCK + 1))
+        numbers = np.arange(len(blocks) + 1)  # the last block is the remainder, which is always drawn
+        least, luckiest = noise.of_blocks(numbers)
+        peaks = blocks.argmax(axis=1) + numbers[:-1] * _BLOCK
 
-        def winner(tokens: TokenIds) -> tuple[int, float]:
-            """The first of `tokens` is known to be legal."""
+        def draw(tokens: TokenIds) -> Scores:
             of_block = tokens >> _BLOCK_BITS
-            noisy = scores[tokens] / np.float64(temperature)
-            noisy += noise.of_tokens(tokens, least[of_block], luckiest[of_block])
-            ahead = (noisy > noisy[0]).nonzero()[0]
-            ahead = ahead[ranking.allows(tokens[ahead])] if len(ahead) else ahead
-            index = ahead[noisy[ahead].argmax()] if len(ahead) else 0
-            return int(tokens[index]), float(noisy[index])
+            return scores[tokens] / temperature + noise.of_tokens(tokens, least[of_block], luckiest[of_block])
 
-        leader, lead = winner(np.concatenate([[best], luckiest[:-1], np.arange(blocks.size, len(scores))]))
+        likely = np.concatenate([peaks, luckiest[:-1], np.arange(blocks.size, len(scores))])
+        noisy = draw(likely)
+        leader, lead = likely[noisy.argmax(keepdims=True)], noisy.max()
+        _require_finite(lead)
+        if not _allows(leader, matcher, banned)[0]:
+            leader[0] = Ranking(scores, matcher, banned).best()
+            lead = draw(leader)[0]
+
         bars = ((lead + np.log(least[:-1])) * temperature - _ROUNDING).astype(scores.dtype)
-        rivals = (blocks >= bars[:, None]).ravel().nonzero()[0]
-        return winner(np.concatenate([[leader], rivals]))[0]
+        in_reach = (scores[peaks] >= bars).nonzero()[0]
+        found = (blocks[in_reach] >= bars[in_reach, None]).ravel().nonzero()[0]
+        rivals = in_reach[found >> _BLOCK_BITS] * _BLOCK + (found & _BLOCK - 1)
+        rivals = np.concatenate([leader, rivals, likely[2 * len(peaks) :]])
+        noisy = draw(rivals)
+        if len(ahead := (noisy > noisy[0]).nonzero()[0]):
+            noisy[ahead[~_allows(rivals[ahead], matcher, banned)]] = -np.inf
+        return int(rivals[noisy.argmax()])
 
     def _pick_truncated(self, scores: Scores, matcher: Matcher | None, banned: Mask, position: int) -> int:
         """Widen the set of checked tokens until the unchecked ones cannot change the pick."""
-        settings, ranking = self.settings, Ranking(scores, matcher, banned)
+        settings = self.settings
+        ranking = Ranking(scores, matcher, banned, settings.temperature)
         temperature, top_k = settings.temperature, settings.top_k
         top_p, min_p = settings.top_p, settings.min_p
         legal = np.empty(0, np.intp)
@@ -238,7 +269,7 @@ class Sampler:
             exhausted = floor == -np.inf or len(legal) == top_k
             unchecked = 0.0
             if top_p < 1 and not exhausted:
-                unchecked = ranking.unchecked_mass(floor, best, temperature, _SLACK**depth)
+                unchecked = ranking.unchecked_mass(floor, best, _SLACK ** max(depth - 1, 1))
                 if unchecked < _NEGLIGIBLE_MASS * mass:
                     exhausted, unchecked = True, 0.0
 
@@ -247,7 +278,9 @@ class Sampler:
             if exhausted or mass > most_kept or math.exp((floor - best) / temperature) < min_p:
                 ahead = weights.cumsum() - weights
                 most = (weights >= min_p) & (ahead <= most_kept)
-                winner = (scaled[most] + gumbel(settings.seed, position, legal[most])).argmax()
+                kept, winner = legal[most], 0
+                if len(kept) > 1:
+                    winner = int((scaled[most] + gumbel(settings.seed, position, kept)).argmax())
                 if ahead[winner] <= least_kept:
                     return int(legal[winner])
         raise DeadEndError
@@ -291,10 +324,12 @@ class _Noise:
 
 def _random_bits(key: np.uint64, indices: TokenIds) -> NDArray[np.uint64]:
     """SplitMix64, which can jump straight to any draw."""
-    bits = indices.astype(np.uint64) * 0x9E3779B97F4A7C15 + key
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-    return (bits ^ bits >> 27) * 0x94D049BB133111EB
+    bits = indices.astype(np.uint64) * _GAMMA + key
+    for shift, factor in _MIXING:
+        bits ^= bits >> shift
+        bits *= factor
+    return bits
 
 
 def _exponential(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
-    return -np.log(((bits >> 64 - _BITS) + 0.5) * 2.0**-_BITS)
+    return -np.log(((bits >> 64 - _BITS).view(np.int64) + 0.5) * 2.0**-_BITS)

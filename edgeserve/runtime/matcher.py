@@ -21,6 +21,7 @@ _STALL_SECONDS = 0.2
 _SLOW_SECONDS = 0.005
 _STALL_SECONDS_A_TOKEN = 2e-4
 _MANY_TOKENS = 1024
+_REMEMBERED = 128  # tokens
 
 
 class Tokens(Protocol):
@@ -69,6 +70,8 @@ class GrammarMatcher:
 
     def allows(self, tokens: NDArray[np.intp]) -> NDArray[np.bool_]:
         """Which of `tokens` may come next. The cost grows with their number."""
+        if len(tokens) == 1 and int(tokens[0]) in self._cleared:
+            return np.ones(1, np.bool_)
         if len(tokens) < _MANY_TOKENS or self._unfinished or not self._reads_text:
             return self._ask(tokens)
         # A sampler looks this far only where the grammar is narrow, and there first characters settle most.
@@ -95,7 +98,7 @@ class GrammarMatcher:
         # The engine takes overlong UTF-8 and stops reading a token at NUL: either would void a schema.
         for index in (allowed if self._unfinished else allowed & ~is_text).nonzero()[0]:
             allowed[index] = self._unfinished_after(int(tokens[index])) is not None
-        self._cleared = tokens[allowed][:_MANY_TOKENS].tolist()
+        self._cleared = (tokens[allowed][:_REMEMBERED].tolist() + self._cleared)[:_REMEMBERED]
         return allowed
 
     def accept(self, token: int) -> None:

@@ -89,6 +89,15 @@ def test_no_legal_token_is_a_dead_end(settings):
         pick([1, 2, 3], Mask(np.array([False, False, True])), logit_bias={2: -np.inf}, **settings)
 
 
+def test_the_noise_of_a_block_is_independent_and_gumbel():
+    noise = np.array([gumbel(seed, 3, np.arange(512)) for seed in range(2000)])
+    uniform = np.exp(-np.exp(-noise))
+    assert np.abs(np.sort(uniform.ravel()) - np.linspace(0, 1, uniform.size)).max() < 0.002
+    assert np.abs(np.corrcoef(uniform.T) - np.eye(512)).max() < 0.12
+    assert abs((noise.max(axis=1) - np.log(512)).mean() - np.euler_gamma) < 0.1
+    assert np.bincount(noise.argmax(axis=1) // 32).min() > 85
+
+
 def test_broken_logits_are_an_error():
     with pytest.raises(ModelError, match="not numbers"):
         pick([1, np.nan])
