@@ -30,7 +30,9 @@ class _Writer(ScriptedContext):
     def __init__(self, tokenizer: LlamaTokenizer) -> None:
         super().__init__(tokenizer, None, n_ctx=2**15)
         self._random = np.random.default_rng(0)
-        words = [token for token, piece in enumerate(tokenizer.pieces[:20_000]) if piece[1:].isalpha()]
+        words = [
+            token for token, piece in enumerate(tokenizer.pieces[:20_000]) if piece.lstrip(b" ").isalpha()
+        ]
         self._rows = self._random.normal(0, 2, (64, tokenizer.size)).astype(np.float32)
         for row in self._rows:
             row[self._random.choice(words, 200, replace=False)] = 20 - 2 * np.log(np.arange(1, 201))

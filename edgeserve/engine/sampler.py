@@ -34,6 +34,7 @@ _BLOCK = 2**_BLOCK_BITS  # tokens
 _BITS = 40
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _MIXING = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB))
+_CLOSE = 4  # in logits
 _ROUNDING = 1e-3  # more than a 32-bit score is off by
 
 
@@ -233,19 +234,26 @@ class Sampler:
             of_block = tokens >> _BLOCK_BITS
             return scores[tokens] / temperature + noise.of_tokens(tokens, least[of_block], luckiest[of_block])
 
-        likely = np.concatenate([peaks, luckiest[:-1], np.arange(blocks.size, len(scores))])
+        heights, remainder = scores[peaks], np.arange(blocks.size, len(scores))
+        # Any legal token sets a bar for the rest. The luckiest set a high one where the scores are flat.
+        likely = np.concatenate([peaks, remainder])
+        top = scores[likely].max()
+        _require_finite(top)
+        likely = likely[scores[likely] >= top - _CLOSE * temperature]
+        if len(likely) > _TIER_SIZES[0]:
+            likely = np.concatenate([likely, luckiest[:-1]])
         noisy = draw(likely)
-        leader, lead = likely[noisy.argmax(keepdims=True)], noisy.max()
-        _require_finite(lead)
+        leader = likely[noisy.argmax(keepdims=True)]
+        lead = noisy.max()
         if not _allows(leader, matcher, banned)[0]:
             leader[0] = Ranking(scores, matcher, banned).best()
             lead = draw(leader)[0]
 
         bars = ((lead + np.log(least[:-1])) * temperature - _ROUNDING).astype(scores.dtype)
-        in_reach = (scores[peaks] >= bars).nonzero()[0]
+        in_reach = (heights >= bars).nonzero()[0]
         found = (blocks[in_reach] >= bars[in_reach, None]).ravel().nonzero()[0]
         rivals = in_reach[found >> _BLOCK_BITS] * _BLOCK + (found & _BLOCK - 1)
-        rivals = np.concatenate([leader, rivals, likely[2 * len(peaks) :]])
+        rivals = np.concatenate([leader, rivals, remainder])
         noisy = draw(rivals)
         if len(ahead := (noisy > noisy[0]).nonzero()[0]):
             noisy[ahead[~_allows(rivals[ahead], matcher, banned)]] = -np.inf

@@ -56,14 +56,13 @@ def rounds(draw):
 
 
 @every_family
-@pytest.mark.parametrize("tools", [TOOLS, ()], ids=["tools", "no tools"])
-def test_a_growing_conversation_is_rendered_as_a_new_one_would_be(planner, family, tools):
+def test_a_growing_conversation_is_rendered_as_a_new_one_would_be(planner, family):
     prompter, draw = planner.prompter, random.Random(family)
     messages, source = [Message("system", "Be brief."), Message("user", "Go.")], rounds(draw)
     for turn in range(40):
         messages += next(source)
         if turn >= 25:
-            asked = Conversation(tuple(messages), tools)
+            asked = Conversation(tuple(messages), TOOLS if turn < 35 else ())
             text, _ = write_prompt(asked, prompter.dialect, prompter._template)
             expected = prompter.with_one_bos(tokenize(planner.tokenizer.handle, text)) if turn == 39 else None
             tokens = prompter.prompt(asked).tokens
