@@ -43,13 +43,13 @@ class DeadEndError(Exception):
 
 
 class Ranking:
-    """Each pass over the vocabulary costs more than all else, so the tokens near the top are set aside once."""
+    """A pass over the vocabulary costs more than all else, so the tokens near the top are set aside once."""
 
     def __init__(
         self, scores: Scores, matcher: Matcher | None, is_banned: Mask, temperature: float = 1
     ) -> None:
         self._scores, self._matcher, self._is_banned = scores, matcher, is_banned
-        self._temperature, self._top = temperature, scores.argmax(keepdims=True)
+        self._temperature, self._top = temperature, scores.argmax(axis=0, keepdims=True)
         _require_finite(scores[self._top[0]])
         self._near_floor = self._negligible(float(scores[self._top[0]]), _SLACK)
 
@@ -243,7 +243,7 @@ class Sampler:
         if len(likely) > _TIER_SIZES[0]:
             likely = np.concatenate([likely, luckiest[:-1]])
         noisy = draw(likely)
-        leader = likely[noisy.argmax(keepdims=True)]
+        leader = likely[noisy.argmax(axis=0, keepdims=True)]
         lead = noisy.max()
         if not _allows(leader, matcher, banned)[0]:
             leader[0] = Ranking(scores, matcher, banned).best()
