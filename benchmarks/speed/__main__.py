@@ -114,8 +114,10 @@ def _print_agent(contestants: Contestants) -> None:
 
 
 def _print_projection(model: Path, draft: Path) -> None:
-    drafters = ("grammar", "lookup", "model")
-    _heading("Temperature", "Tokens a pass", *(f"{name.capitalize()}: kept of drafted" for name in drafters))
+    drafters = ("grammar", "ngram", "lookup", "model")
+    _heading(
+        "Temperature", "Tokens a pass", *(f"{name.capitalize()}: accepted of drafted" for name in drafters)
+    )
     for temperature, total in projection.flat_curve(model, draft, _CALLS, [0, 0.6, 1]).items():
         shares = (f"{total[f'{name} kept']} of {total[f'{name} drafted']}" for name in drafters)
         _row([str(temperature), f"{total['tokens'] / total['passes']:.1f}", *shares])

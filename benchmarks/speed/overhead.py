@@ -12,8 +12,7 @@ from edgeserve.chat.planner import Planner
 from edgeserve.chat.responder import LocalChat
 from edgeserve.engine.interfaces import Logits
 from edgeserve.runtime import LlamaTokenizer
-from edgeserve.speculation.grammar import GrammarDrafter
-from edgeserve.speculation.lookup import LookupDrafter
+from edgeserve.speculation.defaults import default_drafters
 from edgeserve.types import Conversation, Message, Tool
 from tests.scripted import ScriptedContext, engine_for
 from tests.toys import write_toy
@@ -63,7 +62,7 @@ def seconds_a_pass(lengths: Sequence[int], top_p: float) -> dict[int, float]:
             max_tokens=max(lengths),
         )
     )
-    drafters = GrammarDrafter(tokenizer), LookupDrafter(tokenizer)
+    drafters = default_drafters(tokenizer)
     for _ in LocalChat(planner, engine_for(writer, drafters, writer.clock)).run(job):
         pass
     gaps = {at - len(job.turn.prompt): gap for at, gap in writer.gaps.items()}

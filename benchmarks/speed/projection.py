@@ -8,9 +8,8 @@ from benchmarks.speed.workloads import bfcl_cases
 from edgeserve.chat.planner import Planner
 from edgeserve.chat.responder import LocalChat
 from edgeserve.runtime import LlamaContext, Model
+from edgeserve.speculation.defaults import default_drafters
 from edgeserve.speculation.draft_model import ModelDrafter
-from edgeserve.speculation.grammar import GrammarDrafter
-from edgeserve.speculation.lookup import LookupDrafter
 from edgeserve.types import Conversation, Finish, Message, Tool
 from tests.scripted import engine_for
 
@@ -22,8 +21,7 @@ def flat_curve(model: Path, draft: Path, cases: int, temperatures: list[float]) 
     target, small = LlamaContext(Model(model), _CONTEXT), LlamaContext(Model(draft), _CONTEXT)
     tokenizer, ticks = target.tokenizer, count()
     drafters = (
-        GrammarDrafter(tokenizer),
-        LookupDrafter(tokenizer),
+        *default_drafters(tokenizer),
         ModelDrafter(small, tokenizer, lambda: 0),
     )
     planner = Planner(tokenizer, _CONTEXT)

@@ -19,6 +19,7 @@ _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32
 # An ambiguous grammar's cost can double with each token. A sound one stays a hundred times below this.
 _STALL_SECONDS = 0.2
 _SLOW_SECONDS = 0.005
+_WATCHED_CALLS = 32  # after a slow one
 _STALL_SECONDS_A_TOKEN = 2e-4
 _MANY_TOKENS = 1024
 _REMEMBERED = 128  # tokens
@@ -47,7 +48,7 @@ class GrammarMatcher:
         self._reads_text = reads_text  # whether the only tokens that the grammar names are special tokens
         self._unfinished = b""  # the first bytes of a character that a token split
         self._cleared: list[int] = []  # tokens lately found legal here
-        self._was_slow = False
+        self._watched = 0  # further calls to time closely
         free_with(self, llama.llama_sampler_free, sampler)
 
     @classmethod
@@ -65,7 +66,7 @@ class GrammarMatcher:
     def clone(self) -> GrammarMatcher:
         sampler = llama.llama_sampler_clone(self._sampler)
         clone = GrammarMatcher(self._tokenizer, sampler, self._reads_text)
-        clone._unfinished, clone._cleared, clone._was_slow = self._unfinished, self._cleared, self._was_slow
+        clone._unfinished, clone._cleared, clone._watched = self._unfinished, self._cleared, self._watched
         return clone
 
     def allows(self, tokens: NDArray[np.intp]) -> NDArray[np.bool_]:
@@ -113,18 +114,17 @@ class GrammarMatcher:
 
     def _call(self, function: Callable[[object, object], None], argument: object, tokens: int = 1) -> None:
         # Only processor time tells a stall from a busy machine, but reading it is a system call.
-        clock = time.thread_time if self._was_slow else time.perf_counter
+        clock = time.thread_time if self._watched else time.perf_counter
         started = clock()
         function(self._sampler, argument)
         seconds = clock() - started - _STALL_SECONDS_A_TOKEN * tokens
-        if not self._was_slow:
-            self._was_slow = seconds > _SLOW_SECONDS
-        elif seconds > _STALL_SECONDS:
+        if self._watched and seconds > _STALL_SECONDS:
             raise RequestError(
                 "The grammar can read this output in too many ways at once, and would stall. "
                 "Make its alternatives (or the schema's anyOf branches) differ sooner.",
                 "grammar",
             )
+        self._watched = _WATCHED_CALLS if seconds > _SLOW_SECONDS else max(self._watched - 1, 0)
 
     def _unfinished_after(self, token: int) -> bytes | None:
         """The bytes that would then await the rest of their character, or None if it is not text."""
