@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import IO, Any, TypeVar
+from weakref import WeakSet
 
 from edgeserve.errors import EdgeserveError
 
@@ -34,6 +35,7 @@ _ADVICE = {
     "killed": "The system does that when RAM runs out. Close other programs, or lower --ctx.",
 }
 
+_sandboxes: "WeakSet[Sandbox]" = WeakSet()
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
@@ -113,7 +115,7 @@ class Sandbox:
         self._module, self._name, self._setup = module, name, setup
         self._child: Child | None = None
         self._turn = threading.Lock()
-        atexit.register(self._kill)
+        _sandboxes.add(self)
 
     def start(self) -> Child:
         if not (self._child and self._child.is_alive):
@@ -153,6 +155,12 @@ class Sandbox:
         finally:
             deadline.cancel()
 
+    def close(self) -> None:
+        """End the child. A later call would start another."""
+        self._kill()
+        with self._turn:
+            self._end()
+
     def _kill(self) -> None:
         if child := self._child:
             child.kill()
@@ -160,6 +168,12 @@ class Sandbox:
     def _end(self) -> str | None:
         child, self._child = self._child, None
         return child.end() if child else None
+
+
+@atexit.register
+def _kill_sandboxes() -> None:
+    for sandbox in list(_sandboxes):
+        sandbox._kill()
 
 
 def apart(function: Callable[[], _T], advice: str = "Run `edgeserve doctor`.") -> _T:

@@ -58,7 +58,11 @@ def _flag(*flag: Any, default: Any = None, **more: Any) -> Any:
 class Config:
     """What is left as None is chosen to fit the machine, or by the model's family."""
 
-    draft: str | None = _flag("fit", "A draft model. [default: the catalogue's]", metavar="MODEL|none")
+    draft: str | None = _flag(
+        "fit",
+        "A draft model or a trained head. [default: the model's head, or the catalogue's draft]",
+        metavar="MODEL|none",
+    )
     ctx: int | None = _flag(
         "fit",
         "Context size in tokens. [default: the model's up to 32768, or more if a GPU has room]",

@@ -34,6 +34,10 @@ def json_type(value: Any) -> str:
     return _TYPES.get(type(value), "null")
 
 
+def pointer(path: Path) -> str:
+    return "".join(f"/{step}" for step in path) or "the top level"
+
+
 def mend(text: str) -> str:
     """Replace halves of surrogate pairs, which JSON can spell and UTF-8 cannot."""
     return _SURROGATE.sub("\ufffd", text)

@@ -61,7 +61,9 @@ class AsyncLLM:
         response = ChatResponse(running.info.name, request)
         if stream:
             chunks = _chunks(replies, response)
-            weakref.finalize(chunks, replies.close)  # it may never be started
+            await anext(
+                chunks
+            )  # so that closing or dropping it cancels the request, even if it is never read
             return chunks
         with closing(replies):
             return response.whole(await replies.collect())
@@ -90,7 +92,7 @@ class AsyncLLM:
                 raise ModelError("This LLM is closed. Make a new one.")
             if self._running is None:
                 self._running = loader.start(self._model, self.config)
-                self._stop = weakref.finalize(self, self._running.queue.join)
+                self._stop = weakref.finalize(self, self._running.close)
             return self._running
 
     def _unload(self) -> None:
@@ -151,6 +153,7 @@ class LLM:
 
 async def _chunks(replies: Replies, response: ChatResponse) -> AsyncGenerator[Json, None]:
     with closing(replies):
+        yield {}
         for opening in response.opening():
             yield opening
         async for event in replies.events():

@@ -62,9 +62,15 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class RunningModel:
-    queue: RequestQueue  # its `join` frees the model
+    queue: RequestQueue
     process: EngineProcess
     info: ModelInfo
+    tokenizer: IsolatedTokenizer
+
+    def close(self) -> None:
+        """Fail the requests under way, save the prompt cache, and end both processes."""
+        self.queue.join()
+        self.tokenizer.close()
 
 
 def start(model: str, config: Config) -> RunningModel:
@@ -90,7 +96,7 @@ def start(model: str, config: Config) -> RunningModel:
     process = EngineProcess(child, spawn_again)
     defaults = Defaults(config.sampling, None if config.reasoning_budget < 0 else config.reasoning_budget)
     queue = RequestQueue(planner, process, defaults, config.idle_unload or math.inf)
-    return RunningModel(queue, process, info)
+    return RunningModel(queue, process, info, tokenizer)
 
 
 def load(model: str, config: Config) -> tuple[LocalChat, ModelInfo]:

@@ -34,7 +34,7 @@ def llm(toy):
 
 
 def engines():
-    return {child.pid for child in psutil.Process().children() if "edgeserve.loader" in child.cmdline()}
+    return {child.pid for child in psutil.Process().children() if "jinja_sandbox" not in child.cmdline()[-1]}
 
 
 def test_a_chat_completion_goes_in_and_its_json_comes_out(llm):
@@ -78,7 +78,7 @@ def test_the_async_form_serves_requests_together_and_closing_ends_the_process(to
     async def main():
         before = engines()
         async with AsyncLLM(toy, **SETTINGS) as llm:
-            assert len(engines() - before) == 1
+            assert len(engines() - before) == 2  # the engine and the tokenizer
             replies = await asyncio.gather(*(llm.chat(HI, max_tokens=count) for count in (2, 3)))
             assert [reply["usage"]["completion_tokens"] for reply in replies] == [2, 3]
             chunks = [chunk async for chunk in await llm.chat(HI, max_tokens=2, stream=True)]

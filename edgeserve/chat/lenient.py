@@ -17,7 +17,8 @@ _JSON_TOKEN = re.compile(
     re.DOTALL,
 )
 _ESCAPE_OR_QUOTE = re.compile(r'(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|\\\'|["\\]')
-_ANY_WRAPPER = r"</?\w*calls>"  # each family and version has its own word before "calls"
+_ANY_WRAPPER = r"</?(?:tool|function)?_?calls>"  # each family and version has its own
+_MARKUP_FOLLOWS = re.compile(r"\s*(\Z|</|<[|｜]|```)")
 _CLOSER_LIKENESS = 0.7
 
 
@@ -55,7 +56,8 @@ class LenientReader:
         calls, self._keys_of = shape.calls, keys_of
         self._members = calls.parameters
         value_follows = "" if calls.parameters else r"""(?=[{"'])"""
-        head = f"(?:{lenient(calls.open)})?{lenient(calls.head, bare=not calls.parameters)}{value_follows}"
+        opener = lenient(calls.open) + (r"|\[\s*+" if "[" in calls.open else "")
+        head = f"(?:{opener})?{lenient(calls.head, bare=not calls.parameters)}{value_follows}"
         member_tail = calls.parameters.tail if calls.parameters else ""
         markups = (
             calls.open,
@@ -70,24 +72,25 @@ class LenientReader:
         call_markup = calls.open + calls.head + calls.tail + calls.close
         tags += [] if calls.parameters else re.findall(r"<[|｜][\w▁]+[|｜]>", call_markup)
         prefixed = [rf"</?[|｜]+{word}[^<>\n]*>" for word in set(re.findall(r"｜(\w+)｜[^>]", call_markup))]
-        tag = "|".join([*map(lenient, tags), *prefixed, _ANY_WRAPPER])
-        self._head = regex.compile(rf"\s*{head}")
-        self._tag = regex.compile(rf"\s*(?:{tag})")
+        closers = re.findall(r"<[^~\n]*>", f"{calls.tail}\n{calls.close}")
+        tag = "|".join([*map(lenient, tags + closers), *prefixed, _ANY_WRAPPER])
+        self._head = regex.compile(rf"\s*+{head}")
+        self._tag = regex.compile(rf"\s*+(?:{tag})")
         self._after_call = regex.compile(
             "|".join(
-                rf"\s*{lenient(markup)}"
+                rf"\s*+{lenient(markup)}"
                 for markup in (calls.tail, calls.separator, calls.close)
                 if markup.strip("~\n")
             )
             + r"|\s*[\]}]"
         )
         #: Where markup may begin.
-        self.start = regex.compile(rf"\s*(?:{head}|{tag})")
+        self.start = regex.compile(rf"\s*+(?:{head}|{tag})")
         if calls.parameters:
             member = lenient(calls.parameters.head.rstrip("\n"))
-            self._member = regex.compile(rf"\s*{member}")
-            ending = "|".join(lenient(markup.strip("~\n")) for markup in (calls.tail, calls.close) if markup)
-            self._ending = regex.compile(rf"\s*(?:{ending})")
+            self._member = regex.compile(rf"\s*+{member}")
+            ending = "|".join(map(lenient, closers))
+            self._ending = regex.compile(rf"\s*+(?:{ending})")
             self._boundary = regex.compile(f"{member}|{ending}|{lenient(calls.head)}")
             self._closer = regex.compile(lenient(calls.parameters.tail.strip()))
 
@@ -138,7 +141,7 @@ class LenientReader:
         arguments: dict[str, Any] = {}
         while head := self._member.match(text, at):
             start = head.end() + (members.head.endswith("\n") and text.startswith("\n", head.end()))
-            value, at = self._raw_value(members, text, start, tool, final, self._is_exact(head[0]))
+            value, at = self._raw_value(members, text, start, tool, final, head)
             is_string = members.types and head["type"] == members.types["string"]
             _put(arguments, members.unescape(head["key"]), value if is_string else Untyped(value))
         if self._ending.match(text, at) or self._head.match(text, at):
@@ -150,11 +153,11 @@ class LenientReader:
         raise MalformedError("its tags are broken")
 
     def _raw_value(
-        self, members: Parameters, text: str, start: int, tool: str, final: bool, is_exact: bool
+        self, members: Parameters, text: str, start: int, tool: str, final: bool, head: "regex.Match[str]"
     ) -> tuple[str, int]:
         """A string that is properly closed may quote any markup. Another ends where markup goes on."""
         closer = members.tail.rstrip("\n")
-        if is_exact:
+        if self._is_exact(head[0]):
             end = text.find(closer, start)
             if end >= 0 and not self.swallows_member(text[start:end], tool):
                 return text[start:end], end + len(closer)
@@ -164,7 +167,11 @@ class LenientReader:
         if not (boundary or final):
             raise IncompleteError
         end = boundary.start() if boundary else len(text)
-        value = _without_closer(text[start:end], closer)
+        named = f"</{head['key']}>"
+        closes_by_name = text[start:end].rstrip().endswith(named) and f"<{head['key']}" not in text[start:end]
+        value = _without_closer(
+            text[start:end].replace(named, closer.lstrip()) if closes_by_name else text[start:end], closer
+        )
         if value is None and not boundary:
             raise MalformedError("its last argument is never closed")
         return text[start:end].removesuffix("\n") if value is None else value, end
@@ -202,10 +209,10 @@ def _value(text: str, at: int, final: bool) -> tuple[Any, int]:
     if token is None or token["mark"] not in (None, "{", "["):
         raise MalformedError("it is not JSON")
     if token["string"]:
-        return json.loads(
-            f'"{_ESCAPE_OR_QUOTE.sub(_escaped, token["string"][1:-1])}"', strict=False
-        ), token.end()
+        return _string(token["string"][1:-1]), token.end()
     if token["bare"]:
+        if token["bare"].strip() in ("...", "…"):
+            raise MalformedError("it leaves something out")
         return Untyped(token["bare"].strip()), token.end()
 
     members: dict[str, Any] = {}
@@ -225,6 +232,10 @@ def _value(text: str, at: int, final: bool) -> tuple[Any, int]:
             _put(members, str(value), member)
         else:
             raise MalformedError("it is not JSON")
+    if token is None and not _MARKUP_FOLLOWS.match(text, at):
+        if not final and text[at:].strip() in ("<", "`", "``"):
+            raise IncompleteError
+        raise MalformedError("it is not JSON")
     return members if closer == "}" else items, token.end() if token else at
 
 
@@ -239,8 +250,16 @@ def _next_token(text: str, at: int, final: bool) -> re.Match[str] | None:
     return token
 
 
-def _escaped(found: re.Match[str]) -> str:
-    return found[1] or ("'" if found[0] == "\\'" else "\\" + found[0])
+def _string(written: str) -> str:
+    """A backslash that begins no escape stands for itself, as in a regular expression."""
+
+    def escaped(found: re.Match[str]) -> str:
+        return found[1] or ("'" if found[0] == "\\'" else "\\" + found[0])
+
+    found = {each[0] for each in _ESCAPE_OR_QUOTE.finditer(written)}
+    if "\\" in found and not found.isdisjoint(f"\\{letter}" for letter in "bfnrt"):  # as in C:\Users\new
+        raise MalformedError("a string has backslashes that are not escaped")
+    return str(json.loads(f'"{_ESCAPE_OR_QUOTE.sub(escaped, written)}"', strict=False))
 
 
 def _put(members: dict[str, Any], key: str, value: Any) -> None:

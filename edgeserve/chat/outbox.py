@@ -74,7 +74,7 @@ class Outbox:
         assert self.name is not None
         call = Call("", self.name, self._text)
         equal = [each for each in self.sent.calls if _canonical(each) == _canonical(call)]
-        if equal and not (self.sent.unfinished and not self._is_rewrite):
+        if equal and (self._is_rewrite or self.sent.unfinished is None):  # and none of it has streamed
             # A model that is asked to mend one call often writes its other calls again too.
             self._repeats += [] if equal[0] in self._earlier.calls else [equal[0]]
             if max(Counter(self._repeats).values(), default=0) + 1 >= LOOP_CALLS:

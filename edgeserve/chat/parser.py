@@ -168,6 +168,10 @@ class TurnParser:
         calls = (
             shape.calls.open + shape.calls.head if constraints.tools and not constraints.output_schema else ""
         )
+        if not constraints.tools and self._special_tokens.tokens_in(shape.calls.trigger):
+            calls = (
+                shape.calls.open
+            )  # the grammar forbids it, but hold back its plain start, such as DSML's "<"
         while (yield from scanner.peek()) != END:
             before = scanner.offset
             yield from self._free_text(Kind.TEXT, shape.text.close or calls)

@@ -8,7 +8,16 @@ from typing import Any
 from edgeserve.chat.lenient import MalformedError, Untyped, WrittenCall, read_json
 from edgeserve.dialects import Constraints
 from edgeserve.grammar import CompiledSchema
-from edgeserve.json_values import PYTHON_SPELLINGS, Path, json_type, map_strings, mend, parse_finite, to_json
+from edgeserve.json_values import (
+    PYTHON_SPELLINGS,
+    Path,
+    json_type,
+    map_strings,
+    mend,
+    parse_finite,
+    pointer,
+    to_json,
+)
 from edgeserve.types import Call, Recovery
 
 _SHORTEST_MISSPELT_KEY = 4
@@ -52,7 +61,7 @@ def _repair(written: WrittenCall, schema: CompiledSchema | None) -> tuple[Call, 
         raise Rejection(call, "type", "the arguments are not an object")
     if schema and (faults := [*schema.undeclared(value), *schema.violations(value)]):
         reasons = dict.fromkeys(
-            f"at {_pointer(each.path)}, {each.message} ({each.keyword})" for each in faults
+            f"at {pointer(each.path)}, {each.message} ({each.keyword})" for each in faults
         )
         raise Rejection(call, faults[0].keyword, "; ".join([*reasons][:_MOST_FAULTS]))
     return call, repairer.repairs
@@ -112,7 +121,7 @@ class _Repairer:
             value = self.repair(member, (*path, key))
             is_refused = key not in declared or not self._allows(None, (*path, key))
             if value is None and declared and key not in required and is_refused:
-                self.repairs.append(Recovery("null", f"{_pointer((*path, key))}: null was read as left out"))
+                self.repairs.append(Recovery("null", f"{pointer((*path, key))}: null was read as left out"))
             else:
                 repaired[key] = value
         return repaired
@@ -128,7 +137,7 @@ class _Repairer:
         return any(each.path == (*path, key) and each.keyword.endswith("roperties") for each in faults)
 
     def _note(self, kind: str, path: Path, written: Any, read: Any) -> Any:
-        self.repairs.append(Recovery(kind, f"{_pointer(path)}: {written!r:.80} was read as {read!r:.80}"))
+        self.repairs.append(Recovery(kind, f"{pointer(path)}: {written!r:.80} was read as {read!r:.80}"))
         return read
 
 
@@ -156,17 +165,17 @@ def _letters(name: str) -> str:
 
 
 def _is_misspelt(written: str, meant: str) -> bool:
-    """Two neighbouring letters swapped, or one added or left out. A changed one may mean another thing."""
+    """Two neighbouring letters swapped, or an inner vowel or doubled letter added or left out.
+
+    Any other change may make another word.
+    """
     shorter, longer = sorted((_letters(written), _letters(meant)), key=len)
     if len(longer) < _SHORTEST_MISSPELT_KEY or not longer.isalpha():
         return False
-    dropped = (longer[:at] + longer[at + 1 :] for at in range(len(longer)))
+    weak = (at for at in range(1, len(longer) - 1) if longer[at] in f"aeiou{longer[at - 1]}{longer[at + 1]}")
+    dropped = (longer[:at] + longer[at + 1 :] for at in weak)
     swapped = (longer[:at] + longer[at + 1] + longer[at] + longer[at + 2 :] for at in range(len(longer) - 1))
     return shorter in (*dropped, *swapped)
-
-
-def _pointer(path: Path) -> str:
-    return "".join(f"/{step}" for step in path) or "the top level"
 
 
 def _dump(value: Any) -> str:

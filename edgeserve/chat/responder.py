@@ -24,7 +24,8 @@ _LONGEST_QUOTE = 300
 _ACCEPTED = "Accepted. It will run after this turn, so do not write it again."
 _CALL_FAILED = "Error: this call was not run, because {reason}."
 _CALL_OR_SAY = (
-    " Call again only if a valid call still does what was asked. Otherwise say what cannot be done."
+    " Do not change what the user asked for to make it fit."
+    " If no valid call does exactly that, tell the user why."
 )
 _ANSWER_FAILED = "Error: that answer does not fit the schema: {reason}. Write it again so that it does."
 _log = logging.getLogger(__name__)
@@ -77,6 +78,7 @@ class LocalChat(Responder):
 def _attempts(planner: Planner, prepared: PreparedRequest, generate: Generate) -> Iterator[Event]:
     """The events of `prepared`. The client sees only the outcome of any retries."""
     first = prepared
+    expects_more = first.turn.constraints.tools or first.turn.constraints.output_schema  # than words
     failures: list[Rejected] = []
     while True:
         has_text = False
@@ -89,24 +91,18 @@ def _attempts(planner: Planner, prepared: PreparedRequest, generate: Generate) -
             return
         if isinstance(event, Finish):
             is_empty = event.reason == "stop" and not has_text
-            if (
-                failures
-                and is_empty
-                and (first.turn.constraints.tools or first.turn.constraints.output_schema)
-            ):
+            if failures and is_empty and expects_more:
                 raise _insists(failures[-1].rejection)
             yield replace(event, usage=_total(first, failures, event.usage))
             return
 
         has_insisted = any(event.rejection.call == earlier.rejection.call for earlier in failures)
         failures.append(event)
-        has_answered = event.sent.has_text and not (
-            first.turn.constraints.tools or first.turn.constraints.output_schema
-        )
+        has_answered = event.sent.has_text and not expects_more
         is_last = has_insisted or has_answered or len(failures) > _RETRIES
         if retry := None if is_last else _retry(planner, prepared, event):
             prepared = retry
-        elif first.turn.constraints.tools or first.turn.constraints.output_schema:
+        elif expects_more:
             raise _insists(event.rejection)
         else:  # no call was allowed, so the client expects none
             dropped = Recovery("forbidden_call", _wanted(event.rejection))
@@ -156,13 +152,8 @@ def _with_error(prepared: PreparedRequest, failure: Rejected) -> Conversation:
 
     accepted = failure.sent.calls[len(prepared.turn.sent.calls) :]
     calls = [replace(call, id=f"retry_{number}") for number, call in enumerate([*accepted, rejection.call])]
-    advice = (
-        " Answer in words."
-        if not prepared.turn.constraints.tools
-        else ""
-        if prepared.turn.constraints.must_call
-        else _CALL_OR_SAY
-    )
+    constraints = prepared.turn.constraints
+    advice = _CALL_OR_SAY * (not constraints.must_call) if constraints.tools else " Answer in words."
     texts = [_ACCEPTED] * len(accepted) + [_CALL_FAILED.format(reason=rejection.reason) + advice]
     results = (
         Message("tool", text, call_id=call.id, is_retry=True) for call, text in zip(calls, texts, strict=True)

@@ -9,11 +9,12 @@ from edgeserve.chat.outbox import LOOP_CALLS
 from edgeserve.chat.parser import Kind, Piece
 from edgeserve.dialects import Constraints, SpecialTokens
 
+_LONG_CALL = 1000  # characters
 _FENCE = re.compile(r"\s*(```|~~~)")
 
 
 class Quoting:
-    """Whether Markdown text has got into a code block, a code span or a block quote."""
+    """Whether Markdown text has got into a code block, a code span, a block quote or quotation marks."""
 
     def __init__(self) -> None:
         self._line, self._fence = "", ""
@@ -25,23 +26,39 @@ class Quoting:
                 self._fence = "" if self._fence else fence[1]
 
     def holds_at(self, markup: str) -> bool:
-        if "\n" in markup[: len(markup) - len(markup.lstrip())] or self._line.strip() == self._fence:
-            return bool(self._fence) != bool(_FENCE.match(self._line))
-        return bool(self._fence) or self._line.count("`") % 2 == 1 or self._line.lstrip().startswith(">")
+        return self.in_fence(markup) or self.in_line(markup)
+
+    def in_fence(self, markup: str) -> bool:
+        if self._line_before(markup).strip() and self._line.strip() != self._fence:
+            return bool(self._fence)
+        return bool(self._fence) != bool(_FENCE.match(self._line))
+
+    def in_line(self, markup: str) -> bool:
+        line = self._line_before(markup)
+        in_span = line.count("`") % 2 == 1 and not _FENCE.match(line)
+        return in_span or bool(
+            re.match(r" {4}|\t|\s*>", line) or re.search(r"""(^|\s)["'\u201c\u2018\u00ab]\Z""", line)
+        )
+
+    def starts_line(self, markup: str) -> bool:
+        return not self._line_before(markup).strip()
+
+    def _line_before(self, markup: str) -> str:
+        return (self._line + markup[: len(markup) - len(markup.lstrip())]).rpartition("\n")[2]
+
+
+class StrayMarkup:
+    """Stands for tags that were dropped."""
 
 
 class Sieve:
-    """Yields the text that is prose, the calls that are meant, and None for stray tags that it drops."""
+    """Yields the text that is prose, and the calls that are meant."""
 
     def __init__(
         self, reader: LenientReader, special_tokens: SpecialTokens, constraints: Constraints, trigger: str
     ) -> None:
-        self._reader, self._special_tokens, self._constraints, self._trigger = (
-            reader,
-            special_tokens,
-            constraints,
-            trigger,
-        )
+        self._reader, self._special_tokens = reader, special_tokens
+        self._constraints, self._trigger = constraints, trigger
         self._pieces: deque[Piece] = deque()
         self._held = ""
         self._quoting = Quoting()
@@ -51,12 +68,14 @@ class Sieve:
         """Whether `markup` is quoted, if it follows the prose so far."""
         return self._quoting.holds_at(self._held + markup)
 
-    def add(self, piece: Piece) -> Iterator[Piece | WrittenCall | None]:
+    def add(self, piece: Piece) -> Iterator[Piece | WrittenCall | StrayMarkup]:
         self._pieces.append(piece)
         self._held += piece.text
+        if len(self._held) > _LONG_CALL and set(piece.text).isdisjoint(">}]"):
+            return iter(())  # no call ends here, and reading a long one again for each token is quadratic
         return self.sift(final=False)
 
-    def sift(self, final: bool) -> Iterator[Piece | WrittenCall | None]:
+    def sift(self, final: bool) -> Iterator[Piece | WrittenCall | StrayMarkup]:
         """`final` says that the model ends its turn, or this text, here."""
         while self._held:
             found = self._reader.start.search(self._held, partial=not final)
@@ -72,7 +91,7 @@ class Sieve:
                 yield from reading.calls
             elif markup and self._is_stray(reading, markup, is_last):
                 self._cut(len(self._held) if is_last else reading.end)
-                yield None
+                yield StrayMarkup()
             else:
                 yield from self.release(max(1, reading.end))
 
@@ -91,12 +110,15 @@ class Sieve:
             return True
         if not (is_last or _loops(reading)) or reading.calls[-1].fault:
             return False
-        # Without a tag, only a tool's name tells a call from an answer in JSON.
-        is_call = (
-            "<" in markup[: markup.find(reading.calls[0].name)]
-            or reading.calls[0].name in self._constraints.declared
+        if self._quoting.in_line(markup) or (self._quoting.in_fence(markup) and not has_tokens):
+            return False
+        # Without a tag, only a tool's name and a line of its own tell a call from JSON in an answer.
+        name = reading.calls[0].name
+        is_json = markup.lstrip().startswith(("{", "["))
+        has_tag = "<" in markup[: markup.find(name)]
+        return has_tag or (
+            name in self._constraints.declared and (self._quoting.starts_line(markup) or not is_json)
         )
-        return is_call and (has_tokens or not self._quoting.holds_at(markup))
 
     def _is_stray(self, reading: Reading, markup: str, is_last: bool) -> bool:
         if reading.calls or self._quoting.holds_at(markup):

@@ -1,7 +1,9 @@
 """The tokens of one turn, turned into events. An event waits until no check can take it back."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -10,15 +12,18 @@ from typing import Any, NamedTuple
 from edgeserve.chat.lenient import LenientReader, WrittenCall
 from edgeserve.chat.outbox import Outbox, Sent
 from edgeserve.chat.parser import Bookmark, Kind, Piece, TurnParser
-from edgeserve.chat.repair import repair_answer, repair_call
-from edgeserve.chat.sieve import Sieve
+from edgeserve.chat.repair import Rejection, repair_answer, repair_call
+from edgeserve.chat.sieve import Sieve, StrayMarkup
 from edgeserve.chat.stop_strings import StopStrings
 from edgeserve.chat.validation import Validation, ValidationFailure
 from edgeserve.dialects import Constraints, SpecialTokens
 from edgeserve.dialects.shape import Shape
 from edgeserve.engine.interfaces import Tokenizer
 from edgeserve.engine.request import GenerationRequest
+from edgeserve.json_values import parse_finite
 from edgeserve.types import Arguments, Event, FinishReason, Logprob, Message, Reasoning, Recovery, Text, Token
+
+_MOST_BRACKETS = 256  # at which structured output is looked for in the reasoning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,9 +162,10 @@ class Transcript:
         self._route(self.parser.rest_as_text())
 
     def end_in_reasoning(self, end: Written) -> bool:
-        """End the turn if its reasoning ends with calls."""
+        """End the turn if its reasoning ends with calls, or with valid structured output."""
         self._route(self.parser.flush())
         items = list(self._sieve.sift(final=True)) if self._sieve else []
+        items += self._output_in_reasoning(items)
         has_calls = any(isinstance(item, WrittenCall) for item in items)
         self.written += [end] * has_calls
         self._sift(items)
@@ -184,9 +190,21 @@ class Transcript:
         """Give the reasoning as the answer too, as text is given."""
         text, sieve = "".join(self._reasoning).strip(), self._new_sieve()
         items = [*sieve.add(Piece(Kind.TEXT, text, 0, 0)), *sieve.sift(final=True)]
-        self.ended = False
-        self._sift(item for item in items if isinstance(item, Piece))
-        self.ended = True
+        for item in items:
+            if isinstance(item, Piece) and self.stopped_at is None:
+                self._say(self._stops.add(item))
+
+    def _output_in_reasoning(self, unread: Iterable[object]) -> list[WrittenCall]:
+        if schema := self._request.constraints.output_schema:
+            text = "".join(
+                [*self._reasoning, *(each.text for each in unread if isinstance(each, Piece))]
+            ).rstrip()
+            for start in [found.start() for found in re.finditer(r"[{\[]", text)][-_MOST_BRACKETS:]:
+                with suppress(ValueError, RecursionError, Rejection):
+                    written = WrittenCall("", parse_finite(text[start:]))
+                    repair_answer(written.arguments, None, schema)
+                    return [written]
+        return []
 
     def _new_sieve(self) -> Sieve:
         return Sieve(
@@ -245,11 +263,11 @@ class Transcript:
                 case Kind.CALL_END:
                     self._close()
 
-    def _sift(self, items: Iterable[Piece | WrittenCall | None]) -> None:
+    def _sift(self, items: Iterable[Piece | WrittenCall | StrayMarkup]) -> None:
         for item in items:
             if self.ended:
                 return
-            if item is None:
+            if isinstance(item, StrayMarkup):
                 self.repairs.append(Recovery("markup", "stray markup was dropped"))
             elif isinstance(item, WrittenCall):
                 self._add_written(item)

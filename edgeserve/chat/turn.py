@@ -114,15 +114,13 @@ class Turn:
         if request.is_retry and request.constraints.must_call and not intent.wants_a_call(wanted.token):
             transcript.end_with([], [])  # a call that is forced on it now would not be meant
             return True
-        if not intent.may_be_clear or (request.names_tool and transcript.validation is None):
-            intent.steered += 1
-            return False
-        if intent.is_harmless(wanted.token):
+        if intent.may_be_clear and intent.is_harmless(sample, wanted.token):
             intent.harmless += 1
             return False
-        is_markup = intent.is_markup_in_text(sample, wanted.token)
-        if not is_markup and intent.hesitates(sample, wanted.token):
-            intent.steered += 1
+        is_markup = intent.may_be_clear and intent.is_markup_in_text(sample, wanted.token)
+        is_in_chosen_name = request.names_tool and transcript.validation is None
+        if is_in_chosen_name or (not is_markup and intent.hesitates(sample, wanted.token)):
+            intent.note_steered()
             return False
 
         self._sequence.rollback(override.before)
@@ -131,12 +129,12 @@ class Turn:
             self._append(wanted)
         elif not intent.finish_alone(sample, wanted.token):
             self._sequence.rollback(override.before)
-            intent.steered += 1
+            intent.note_steered()
             self._append(steered)
         return True
 
     def _go_on_as_text(self) -> None:
-        self._intent.drop_grammar()
+        self._intent.drop_grammar(self._request.call_tokens)
         self._transcript.read_rest_as_text()
 
     def _rewrite(self, kept: list[Written]) -> None:
@@ -144,7 +142,7 @@ class Turn:
         self._sequence.rollback(self._anchor_position)
         self._sequence.matcher = self._steering.avoid(self._sequence.matcher)
         self._transcript.rollback()
-        self._intent.steered += 1
+        self._intent.note_steered()
         for written in kept:
             self._sequence.append(written.token)
             self._events += self._transcript.add(*written)
@@ -167,7 +165,7 @@ class Turn:
 
     def _end_in_reasoning(self, end: Written) -> None:
         if self._transcript.end_in_reasoning(end):
-            self._note("open_reasoning", "a call was taken from unclosed reasoning")
+            self._note("open_reasoning", "the answer was taken from unclosed reasoning")
         else:
             self._note("open_reasoning", "the reasoning was closed for the model")
             self._close_reasoning("repair")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from edgeserve.chat.parser import Piece
 from edgeserve.grammar import CompiledSchema, Violation
-from edgeserve.json_values import Path
+from edgeserve.json_values import Path, pointer
 
 #: The end of a string may turn out to be a misspelt closing tag.
 _STRING_LAG = 64
@@ -137,8 +137,8 @@ class Validation:
 
     @property
     def has_begun(self) -> bool:
-        """Whether there is more than an opening brace."""
-        return len(self._watch.text.strip()) > 1
+        """Whether there is more than an opening bracket and a quote."""
+        return len("".join(self._watch.text.split())) > 2
 
     @property
     def in_string(self) -> bool:
@@ -147,6 +147,14 @@ class Validation:
     @property
     def in_enum(self) -> bool:
         return bool(self._schema and self._watch.in_value and self._schema.options_at(self._watch.path))
+
+    @property
+    def in_free_value(self) -> bool:
+        """Whether a string or a number that is no enum has begun, so that to end it now would cut it."""
+        watch = self._watch
+        return (
+            watch.in_value and watch.scalar_start + watch.in_string < len(self._sources) and not self.in_enum
+        )
 
     @property
     def awaits_required_key(self) -> bool:
@@ -209,6 +217,5 @@ class Validation:
 
     def _failure_at(self, path: Path, span: tuple[int, int] | None, cause: str) -> ValidationFailure:
         start, end = span or (0, len(self._sources))
-        pointer = "".join(f"/{step}" for step in path) or "the top level"
-        message = f"{self.subject}, at {pointer}: {cause}"
+        message = f"{self.subject}, at {pointer(path)}: {cause}"
         return ValidationFailure(message, path, self._sources[start][0], self._sources[end - 1][1])

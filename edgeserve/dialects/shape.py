@@ -151,7 +151,7 @@ def lenient(markup: str, bare: bool = False) -> str:
             case "prefix":
                 return rf"(?:[|｜]*{text.strip('｜ ')}[|｜]*\s?)?"
             case "gap":
-                return r"\s*"
+                return r"\s*+"
         return "[\"']" if text == '"' else re.escape(text)
 
     return "".join(map(expression, _LENIENT_PARTS.finditer(markup)))

@@ -19,6 +19,9 @@ class IsolatedTokenizer(LlamaTokenizer):
         self._sandbox.start()  # it loads while this process does
         super().__init__(GgufFile(path, NO_GPU, vocab_only=True))
 
+    def close(self) -> None:
+        self._sandbox.close()
+
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
         seconds = MOST_SECONDS + _SECONDS_A_CHARACTER * sum(map(len, texts))
         try:

@@ -17,7 +17,7 @@ from typing import Any
 
 from edgeserve.chat.transcript import TurnRequest
 from edgeserve.chat.turn import Rejected, generate
-from edgeserve.child import Child, Pipe
+from edgeserve.child import Child, Pipe, advice_after
 from edgeserve.engine.engine import Engine
 from edgeserve.errors import EdgeserveError, ModelError, unexpected
 from edgeserve.scheduler.reply import Reply
@@ -136,9 +136,9 @@ def wait_for_load(child: Child) -> Any:
     try:
         answer = child.pipe.receive()
     except EOFError:
+        ending = child.end()
         raise ModelError(
-            f"The model's process ended while loading ({child.end()}). "
-            "If memory ran out, lower --ctx or --gpu-layers."
+            f"The model's process ended while loading ({ending}). {advice_after(ending)}"
         ) from None
     if isinstance(answer, EdgeserveError):
         child.end()

@@ -16,7 +16,7 @@ from edgeserve.types import Conversation, Event, Finish
 class Live:
     def __init__(self, model: str, arguments: Sequence[str]) -> None:
         running = start(model, _without_downloads(model, _parse(arguments)))
-        self._service, self.close = running.queue, running.queue.join
+        self._service, self.close = running.queue, running.close
         self.card = Card(running.queue.planner, running.info.name, running.info.n_ctx)
 
     async def submit(self, conversation: Conversation) -> Reply:

@@ -4,18 +4,21 @@ import asyncio
 import os
 import signal
 from contextlib import contextmanager
+from functools import partial
 from unittest.mock import Mock
 
 import psutil
 import pytest
 from starlette.testclient import TestClient
 
+from edgeserve.child import Child
 from edgeserve.config import Config, Switch
 from edgeserve.dialects import Template, template
 from edgeserve.errors import ModelError, RequestError
 from edgeserve.loader import start
 from edgeserve.runtime import IsolatedTokenizer, LlamaTokenizer
 from edgeserve.scheduler import process, watchdog
+from edgeserve.scheduler.process import wait_for_load
 from edgeserve.scheduler.watchdog import WatchedChild
 from edgeserve.server.app import create_app
 from edgeserve.types import Finish
@@ -127,3 +130,13 @@ def test_a_load_that_fails_is_tried_again_without_a_request(engine, monkeypatch)
     assert not keeper.is_healthy()
     eventually(lambda: keeper.revive() or keeper.is_healthy())
     assert keeper.unload()
+
+
+@pytest.mark.parametrize(
+    ("number", "words"), [(11, "segmentation fault.*doctor"), (9, "killed.*RAM runs out")]
+)
+def test_a_death_while_loading_is_reported_as_what_it_is(number, words):
+    child = Child("edgeserve.child")
+    child.pipe.send(partial(signal.raise_signal, number))
+    with pytest.raises(ModelError, match=words):
+        wait_for_load(child)
