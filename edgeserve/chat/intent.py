@@ -26,7 +26,7 @@ _LEAST_CONFIDENCE, _CONFIDENCE_TOKENS = 0.1, 8
 _SLIP_CONFIDENCE = 0.6
 _RIVALS = 8
 # Probabilities of one token: that the model is sure of, might have written by itself, or would never write.
-_CERTAIN, _CONFIDENT, _SECOND_CHOICE, _RULED_OUT = 0.99, 0.9, 0.01, 0.001
+_CONFIDENT, _SECOND_CHOICE, _RULED_OUT = 0.92, 0.01, 0.001
 # A weak model copies a piece of the schema where an argument belongs.
 _SCHEMA_ECHO = re.compile(
     r'\s*(?:\{\s*")?(?:type"\s*:\s*"(?:string|number|integer|boolean|array|object)"|(?:enum|required)"\s*:\s*\['
@@ -64,14 +64,11 @@ class Intent:
         return self._sequence.tokenizer.pieces[wanted].isspace() and not validation.in_string
 
     def hesitates(self, sample: Sample, wanted: int) -> bool:
-        """Whether the model is unsure enough for the grammar to choose.
-
-        Only if the call was forced on it, or it has stumbled. The more often, the surer it must be.
-        """
+        """Whether the model is unsure enough for the grammar to choose. Never in a call that is all its own."""
         if not self.steered or self._request.is_retry:
             return False
         validation, (forbidden, legal) = self._transcript.validation, self._probabilities(sample, wanted)
-        if forbidden >= (_CERTAIN if self._stumbles > 1 else _CONFIDENT):
+        if forbidden >= _CONFIDENT:
             return False
         would_cut = validation and validation.in_free_value and self._stumbles < 2
         return not (self.may_be_clear and (would_cut or (forbidden >= 0.5 and legal < _RULED_OUT)))
