@@ -22,7 +22,7 @@ _DIGITS = frozenset(b"0123456789")
 _NUMERALS = _DIGITS | frozenset(b".eE")
 _PUNCTUATION = b'"{[<}],:'  # likeliest first
 _LONGEST_WALK = 160
-_LEAST_CHANCE = 0.2  # of a walk's guesses all being right. It goes on from there if it is asked again
+_LEAST_CHANCE = 0.02  # of a walk's guesses all being right. It goes on from there if it is asked again
 
 
 class Outline:
