@@ -80,10 +80,10 @@ class Corpus:
             found = found[agrees]
         return np.concatenate([*samples, found[-2 * _SAMPLE :]])
 
-    def rarities(self, tokens: TokenIds) -> NDArray[np.float64]:
+    def rarities(self, tokens: Sequence[int]) -> NDArray[np.float64]:
         """The logarithm of 1 / the frequency of each."""
         earlier, present = self.remembered, self.conversation
-        counts = [1 + len(earlier.after[token]) + len(present.after[token]) for token in tokens.tolist()]
+        counts = [1 + len(earlier.after[token]) + len(present.after[token]) for token in tokens]
         total = 2 + len(earlier.tokens) + len(present.tokens)
         rarities: NDArray[np.float64] = np.log(total / np.array(counts))
         return rarities

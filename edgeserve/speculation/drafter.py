@@ -30,12 +30,14 @@ class Draft:
         sampler: Sampler,
         room: int,
         cancelled: Callable[[], bool] = lambda: False,
+        probes: Sequence[int] = (),
     ) -> None:
         self.output = output
         self.sampler = sampler
         self.room, self.cancelled = room, cancelled
         self.proposed: list[DraftToken] = []
         self._matcher, self._accepted = matcher, 0
+        self._probes = probes
         self._verdicts: dict[int, bool] = {}  # the grammar's, on the next token
 
     @property
@@ -59,6 +61,7 @@ class Draft:
         """Those of `tokens` that the grammar allows next."""
         if self._matcher and (new := [token for token in tokens if token not in self._verdicts]):
             assert self.matcher
+            new += () if self._verdicts else self._probes
             self._verdicts.update(zip(new, self.matcher.allows(np.array(new)).tolist(), strict=True))
         return [token for token in tokens if self._verdicts.get(token, True)]
 
@@ -70,6 +73,8 @@ class Draft:
 
 class Drafter(ABC):
     name: str
+    #: Tokens that it asks the grammar about at every place. One question for all drafters costs the least.
+    probes: Sequence[int] = ()
 
     def warm_up(self) -> None:
         """Learn what is best learned before any request waits."""

@@ -94,7 +94,7 @@ class Guide:
         }
         self._ascii = [token for byte, token in self._byte_tokens.items() if byte < 0x80]
         self._non_ascii = np.array([t for byte, t in self._byte_tokens.items() if byte >= 0x80], np.intp)
-        self._free_text_probes = [self._byte_tokens[b] for b in b"e^~" if b in self._byte_tokens]
+        self.free_text_probes = [self._byte_tokens[b] for b in b"e^~" if b in self._byte_tokens]
 
     def begin(self, request: GenerationRequest) -> None:
         self._outline = Outline(request.hints)
@@ -109,9 +109,7 @@ class Guide:
 
     def may_lead_on(self, place: Place, draft: Draft) -> bool:
         """Most passes are in free text, where a few probes spare us the walk."""
-        return bool(
-            self._in_free_text(place) or draft.legal(self._free_text_probes) != self._free_text_probes
-        )
+        return bool(self._in_free_text(place) or draft.legal(self.free_text_probes) != self.free_text_probes)
 
     def choose(self, place: Place, matcher: Matcher) -> Move | None:
         options = self._probes[matcher.allows(self._probes)].tolist()
@@ -186,6 +184,7 @@ class GrammarDrafter(Drafter):
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._guide = Guide(tokenizer)
+        self.probes = self._guide.free_text_probes
 
     def begin(self, request: GenerationRequest) -> None:
         self._guide.begin(request)

@@ -9,7 +9,7 @@ from edgeserve.engine.request import GenerationRequest
 from edgeserve.speculation.drafter import Draft, Drafter, DraftToken
 
 _SEARCHED = 2**16  # tokens at the end of the prompt
-_TAIL = 128  # tokens
+_TAIL = 64  # tokens
 _LENGTHS = (4, 8, 16, 32, 64)  # of a match, in bytes
 _BEST_RATE = 0.985
 _HALF_RATE_AT = 12  # bytes matched
@@ -26,7 +26,8 @@ class LookupDrafter(Drafter):
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._backslash, self._newline = (tokenizer.encode_continuation(text)[0] for text in "\\\n")
+        # A string is where a backslash may come and a newline may not.
+        self.probes = [tokenizer.encode_continuation(text)[0] for text in "\\\n"]
 
     def begin(self, request: GenerationRequest) -> None:
         self._request = request
@@ -40,7 +41,7 @@ class LookupDrafter(Drafter):
     def propose(self, draft: Draft) -> Sequence[DraftToken]:
         written = self._tokenizer.detokenize([*draft.output[-_TAIL:], *draft.tokens])
         begun = b"\\" * ((len(written) - len(written.rstrip(b"\\"))) % 2)  # a token may end within an escape
-        if not (begun or draft.legal([self._backslash, self._newline]) == [self._backslash]):
+        if not (begun or draft.legal(self.probes) == self.probes[:1]):
             return ()
         if not self._text:
             self._text += self._tokenizer.detokenize(self._request.prompt[-_SEARCHED:])

@@ -119,7 +119,7 @@ class NgramDrafter(Drafter):
         contexts, latest = corpus.contexts(positions), np.array(tail[::-1])
         agreement = contexts[:, 1:] == latest
         runs = agreement.argmin(axis=1)
-        self._rarities[latest] = corpus.rarities(latest)
+        self._rarities[latest] = corpus.rarities(tail[::-1])
         rarities = self._rarities.take(contexts)
         self._rarities[latest] = 0
         ends = np.where(positions < CONVERSATION, corpus.remembered.end + 8, corpus.conversation.end + 8)

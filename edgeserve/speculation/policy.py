@@ -66,6 +66,7 @@ class Policy(Speculator):
     def __init__(self, drafters: Sequence[Drafter], store: DraftingStore | None = None) -> None:
         """`drafters` are asked in their order, so put the cheapest first."""
         self._drafters, self._store = drafters, store
+        self._probes = [token for drafter in drafters for token in drafter.probes]
         self._rates, self._curve, self._rollbacks = AcceptanceRates(), CostCurve(), RollbackCosts()
         self._recent_tokens: dict[str, deque[DraftToken]] = defaultdict(lambda: deque(maxlen=_RECENT_TOKENS))
         self._passes: deque[tuple[float, int]] = deque(maxlen=_RECENT_PASSES)  # seconds, tokens gained
@@ -109,7 +110,9 @@ class Policy(Speculator):
             steps = (trim_seconds + curve[uncached] - curve[1]) / curve[1]
             self._rollbacks.record(self._curve.last_size, rewind_limit, steps)
 
-        draft = Draft(sequence.output, sequence.matcher, sequence.sampler, room, sequence.cancelled)
+        draft = Draft(
+            sequence.output, sequence.matcher, sequence.sampler, room, sequence.cancelled, self._probes
+        )
         rates = self._extend(draft, curve[uncached:], plain_step=curve[1])
         count, rows = self._choose(rates, curve, uncached, rewind_limit)
         sent = draft.proposed[:count]
