@@ -64,11 +64,12 @@ class Intent:
         return self._sequence.tokenizer.pieces[wanted].isspace() and not validation.in_string
 
     def hesitates(self, sample: Sample, wanted: int) -> bool:
-        """Whether the model is unsure enough for the grammar to choose. Never in a call that is all its own."""
+        """Whether the model is unsure enough for the grammar to choose. Never in a call of its own."""
         if not self.steered or self._request.is_retry:
             return False
         validation, (forbidden, legal) = self._transcript.validation, self._probabilities(sample, wanted)
-        if forbidden >= _CONFIDENT:
+        in_number = validation and validation.in_free_value and not validation.in_string
+        if forbidden >= (0.5 if in_number else _CONFIDENT):
             return False
         would_cut = validation and validation.in_free_value and self._stumbles < 2
         return not (self.may_be_clear and (would_cut or (forbidden >= 0.5 and legal < _RULED_OUT)))
