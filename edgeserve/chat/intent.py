@@ -6,7 +6,7 @@ model with no clear intent is steered.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from statistics import mean
 
 import numpy as np
@@ -25,6 +25,7 @@ _OWN_TOKENS_A_STEER = 2
 _LEAST_CONFIDENCE, _CONFIDENCE_TOKENS = 0.1, 8
 _SLIP_CONFIDENCE = 0.6
 _RIVALS = 8
+_TOKENS_A_FURTHER_STEP = 128
 # Probabilities of one token: that the model is sure of, might have written by itself, or would never write.
 _CONFIDENT, _SECOND_CHOICE, _RULED_OUT = 0.92, 0.01, 0.001
 # A weak model copies a piece of the schema where an argument belongs.
@@ -137,7 +138,7 @@ class Intent:
             if sequence.is_finished:
                 transcript.cut_with(free)
                 return True
-            for each in sequence.step():
+            for each in self._decode_some(len(free)):
                 free.append(Written(each.token, source=each.drafter))
                 confidences += [_confidence(each)] if len(confidences) < _CONFIDENCE_TOKENS else []
         # Broken JSON from a model that has needed steering is more likely noise than a slip.
@@ -150,6 +151,12 @@ class Intent:
         if calls or self._wants_to_end(begun):
             transcript.end_with(free, calls)
         return transcript.ended
+
+    def _decode_some(self, so_far: int) -> Iterator[Sample]:
+        """More steps as the text grows, since all of it is then read again."""
+        for _ in range(1 + so_far // _TOKENS_A_FURTHER_STEP):
+            if not self._sequence.is_finished:
+                yield from self._sequence.step()
 
     def _start(self) -> int | None:
         """Where in the parser's input the call, or the structured output, begins."""

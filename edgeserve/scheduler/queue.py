@@ -210,10 +210,11 @@ class RequestQueue:
             PROMPT_LOG.debug("prompt: %r", text)
         try:
             generate = partial(self._process.generate, reply=reply)
-            for finish in self._responder.respond(prepared, generate, lambda: reply.closed):
-                if not isinstance(finish, Finish):
-                    reply.put(finish)
-            assert isinstance(finish, Finish)
+            for event in self._responder.respond(prepared, generate, lambda: reply.closed):
+                if isinstance(event, Finish):
+                    finish = event
+                else:
+                    reply.put(event)
         except EdgeserveError as error:
             # Other errors may quote the client or the model.
             _log.warning("failed: %s", error if isinstance(error, ModelError) else type(error).__name__)
