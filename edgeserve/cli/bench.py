@@ -155,7 +155,7 @@ def _agent_turns() -> list[Conversation]:
     for number, (command, result) in enumerate(_STEPS):
         call = Call(f"call_{number}", "run", json.dumps({"command": command}))
         messages += Message("assistant", calls=(call,)), Message("tool", result, call_id=call.id)
-        turns.append(Conversation(tuple(messages), _AGENT_TOOLS, sampling={"temperature": 0}, max_tokens=256))
+        turns.append(Conversation(tuple(messages), _AGENT_TOOLS, sampling={"temperature": 0}, max_tokens=160))
     return turns
 
 

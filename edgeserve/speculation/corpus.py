@@ -16,7 +16,7 @@ WINDOW = 24  # tokens of context that are compared
 MOST_REMEMBERED = 2**18  # tokens of earlier output
 #: The position of the conversation's first token. Earlier output lies before it.
 CONVERSATION = WINDOW + MOST_REMEMBERED + WINDOW
-_SAMPLE = 24  # occurrences for each length of context
+_SAMPLE = 32  # occurrences for each part and each length of context
 _DEPTHS = (2, 3, 4, 6, 9)
 
 
@@ -70,15 +70,17 @@ class Corpus:
 
     def occurrences(self, tail: Sequence[int]) -> TokenIds:
         """Positions that follow the last of `tail`: the latest few for each length of its end."""
-        found = np.frombuffer(self.remembered.after[tail[-1]] + self.conversation.after[tail[-1]], np.int64)
         samples = []
-        for depth in _DEPTHS:
-            if len(found) <= 2 * _SAMPLE:
-                break
-            agrees = self.tokens[found - depth] == tail[-depth]
-            samples.append(found[-_SAMPLE:][~agrees[-_SAMPLE:]])
-            found = found[agrees]
-        return np.concatenate([*samples, found[-2 * _SAMPLE :]])
+        for part in self.remembered, self.conversation:
+            found = np.array(part.after[tail[-1]], np.intp)
+            for depth in _DEPTHS:
+                if len(found) <= _SAMPLE:
+                    break
+                agrees = self.tokens[found - depth] == tail[-depth]
+                samples.append(found[-_SAMPLE:][~agrees[-_SAMPLE:]])
+                found = found[agrees]
+            samples.append(found[-_SAMPLE:])
+        return np.concatenate(samples)
 
     def rarities(self, tokens: Sequence[int]) -> NDArray[np.float64]:
         """The logarithm of 1 / the frequency of each."""

@@ -20,19 +20,19 @@ from edgeserve.speculation.corpus import CONVERSATION, WINDOW, Corpus
 from edgeserve.speculation.drafter import Draft, Drafter, DraftToken
 
 _BACK = np.arange(WINDOW)
-_BY_RUN = np.array([-2.8, *0.5 * np.log(_BACK[1:-1]), 2.5]) - 1.75  # by how many tokens agree without a break
-_BY_AGREEMENT = (0.85 * 0.7**_BACK + 0.03 * 0.92**_BACK).astype(np.float32)  # for each token that agrees
+_BY_RUN = np.array([-2.8, *0.69 * np.log(_BACK[1:-1]), 2.9]) - 1.75  # by the unbroken run that agrees
+_BY_AGREEMENT = (0.97 * 0.7**_BACK).astype(np.float32)  # for each token that agrees
 # For each token that is among the latest, in any place. Its rarity is the logarithm of 1 / its frequency.
-_BY_RARITY = np.array([-0.19, *[0.0175] * WINDOW], np.float32)
-_BY_RECURRENCE = 1.33  # if the one voted for is
-_BY_DISTANCE = -0.1  # for its logarithm
-_BY_CROWD = 0.5  # of the logarithm of the votes' number: the weight of a token that none of them names
+_BY_RARITY = np.array([-0.17, *[0.019] * WINDOW], np.float32)
+_BY_RECURRENCE = 1.24  # if the one voted for is
+_BY_DISTANCE = -0.11  # for its logarithm
+_BY_CROWD = 0.56  # of the logarithm of the votes' number: the weight of a token that none of them names
 # After a change, a copy usually goes on from about where it broke off.
 _COPY = 4  # tokens
-_BY_RESUMPTION = 1.55 - 0.21 * np.log1p(np.arange(16))  # by the tokens skipped
+_BY_RESUMPTION = 1.7 - 0.21 * np.log1p(np.arange(16))  # by the tokens skipped
 _LONGEST_CHANGE = 24
 _ODDS_SCALE, _ODDS_POWER = 1.2, 1.15  # from a share of the votes to an acceptance rate
-_PRIOR_WEIGHT = 30
+_PRIOR_WEIGHT = 40
 _COPY_ODDS, _LONG_RUN, _LONGEST_COPY = 12, 8, 8
 _CANDIDATES = 8
 _LEAD_IN = 4  # tokens of the prompt that are remembered with an output

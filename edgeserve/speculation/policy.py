@@ -16,7 +16,7 @@ from edgeserve.speculation.drafter import Draft, Drafter, DraftToken
 from edgeserve.speculation.store import DraftingStore, Learned
 
 _PRIOR_WEIGHT = 3  # a prior counts as at least this many outcomes
-_DECAY = 0.99  # of earlier outcomes, at each new one of the same kind
+_DECAY = 0.996  # of earlier outcomes, at each new one of the same kind
 _MOST_KINDS = 4096
 _SURE = 0.85  # the acceptance rate at which no other drafter is asked
 _EXPLORATION = 0.005  # the share of time spent on a drafter that does not seem to pay
