@@ -100,7 +100,11 @@ class Config:
         "MiB",
     )
     cache_disk: int = _flag(
-        "load", "The prompt cache on disk; 0 writes nothing.", (0, None), "MiB", default=8192
+        "load",
+        "On disk, for long prompts and for output to draft from; 0 writes nothing.",
+        (0, None),
+        "MiB",
+        default=8192,
     )
     dialect: str | None = _flag("load", "The model's family, if not the detected one.", metavar="NAME")
     chat_template: Path | None = _flag("load", "A Jinja template to use for the model's own.", metavar="FILE")

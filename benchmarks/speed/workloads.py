@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.downloads import package_file
-from edgeserve.cli.bench import EDITS, PROSE, edit_prompt
 from edgeserve.verify.bfcl import json_schema
+from edgeserve.workloads import EDITS, PROSE, edit_prompt
 
 Request = dict[str, Any]
 

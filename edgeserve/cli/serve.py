@@ -138,7 +138,7 @@ def _disk_cache_notice(config: Config) -> str:
     if not config.cache_disk:
         return "no prompts are saved to disk"
     return (
-        f"long prompts are saved to disk, in {prompt_cache_folder()}\n"
+        f"long prompts are saved to disk, as is recent output to draft from, in {prompt_cache_folder()}\n"
         "        (--cache-disk 0 turns this off, and `edgeserve cache --clear` deletes them)"
     )
 

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from edgeserve.speculation.grammar import GrammarDrafter
-from edgeserve.speculation.lookup import LookupDrafter
+from edgeserve.speculation.defaults import default_drafters
 from tests.actor import Actor, acting, in_order, turn
 from tests.servers import serve_command, serving
 from tests.toys import write_toy
@@ -86,7 +85,7 @@ def test_a_turn_shows_as_it_streams_and_escape_stops_it(page, tokenizer):
 def test_tokens_show_their_source_and_not_by_colour_alone(page, tokenizer):
     words = "the quick brown fox jumps over the lazy dog"
     actor = Actor(tokenizer, in_order(turn(f"🦉 {words}. ", weather("Oslo"))), n_ctx=4096)
-    drafters = [GrammarDrafter(tokenizer), LookupDrafter(tokenizer)]
+    drafters = default_drafters(tokenizer)
     engine = actor.engine(drafters)
     with serving(engine) as client:
         page.goto(str(client.base_url))
