@@ -28,6 +28,10 @@ class ContextOverflowError(RequestError):
 class InvalidOutputError(EdgeserveError):
     """The model wrote nothing that passes the schema in the tries it was given."""
 
+    def __init__(self, message: str, kinds: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.kinds = kinds  # of rule that each try broke, if the model meant what it wrote
+
 
 class BusyError(EdgeserveError):
     """Too many requests are waiting. The same one may be served later."""

@@ -92,7 +92,7 @@ def _attempts(planner: Planner, prepared: PreparedRequest, generate: Generate) -
         if isinstance(event, Finish):
             is_empty = event.reason == "stop" and not has_text
             if failures and is_empty and expects_more:
-                raise _insists(failures[-1].rejection)
+                raise _insists(failures)
             yield replace(event, usage=_total(first, failures, event.usage))
             return
 
@@ -103,7 +103,7 @@ def _attempts(planner: Planner, prepared: PreparedRequest, generate: Generate) -
         if retry := None if is_last else _retry(planner, prepared, event):
             prepared = retry
         elif expects_more:
-            raise _insists(event.rejection)
+            raise _insists(failures)
         else:  # no call was allowed, so the client expects none
             dropped = Recovery("forbidden_call", _wanted(event.rejection))
             usage = replace(event.usage, repairs=(*event.usage.repairs, dropped))
@@ -169,9 +169,11 @@ def _wanted(rejection: Rejection) -> str:
     return f"The model wanted to {wish}, but {rejection.reason}."
 
 
-def _insists(rejection: Rejection) -> InvalidOutputError:
+def _insists(failures: list[Rejected]) -> InvalidOutputError:
+    wish = _wanted(failures[-1].rejection)
     return InvalidOutputError(
-        f"{_wanted(rejection)} It wrote nothing valid in its place. Change the request or the schema."
+        f"{wish} It wrote nothing valid in its place. Change the request or the schema.",
+        tuple(failure.rejection.kind for failure in failures),
     )
 
 

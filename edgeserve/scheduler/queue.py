@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 from edgeserve.chat.planner import Planner, PreparedRequest
 from edgeserve.chat.prompt_reuse import PredictionRecord
 from edgeserve.chat.responder import Responder
-from edgeserve.errors import BusyError, EdgeserveError, ModelError, unexpected
+from edgeserve.errors import BusyError, EdgeserveError, InvalidOutputError, ModelError, unexpected
 from edgeserve.scheduler.process import EngineProcess
 from edgeserve.scheduler.reply import Reply
 from edgeserve.types import Conversation, Finish, FinishReason, Usage
@@ -216,8 +216,7 @@ class RequestQueue:
                 else:
                     reply.put(event)
         except EdgeserveError as error:
-            # Other errors may quote the client or the model.
-            _log.warning("failed: %s", error if isinstance(error, ModelError) else type(error).__name__)
+            _log.warning("failed: %s", _cause(error))
             self.recent.append(LogEntry("failed", waited))
             reply.fail(error)
         except Exception as error:  # fails this request alone
@@ -229,6 +228,13 @@ class RequestQueue:
             self.recent.append(entry)
             _log.info("%s", entry)
             reply.put(finish)
+
+
+def _cause(error: EdgeserveError) -> str:
+    """For the log. Only a `ModelError` is sure to quote neither the client nor the model."""
+    if isinstance(error, InvalidOutputError) and error.kinds:
+        return f"no valid output; rejected: {', '.join(error.kinds)}"
+    return str(error) if isinstance(error, ModelError) else type(error).__name__
 
 
 def _shutting_down() -> ModelError:

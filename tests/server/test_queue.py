@@ -17,8 +17,9 @@ from edgeserve.scheduler.queue import Defaults
 from edgeserve.server import listener as server
 from edgeserve.types import Finish
 from tests.request_cases import chat
+from tests.scripted import reciting
 from tests.servers import ThreadChild, serving, worker_for
-from tests.turns import conversation
+from tests.turns import conversation, tool
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 12, "seed": 1}
 
@@ -193,6 +194,21 @@ def test_a_request_is_one_line_of_the_log_and_its_prompt_is_not(engine, caplog):
         and "decoded 12 tokens" in line
         and "Hello" not in line
     )
+
+
+def test_a_422_logs_the_rule_that_each_try_broke_and_no_value(engine, model, tokenizer, caplog):
+    call = tokenizer.encode('<tool_call>\n{"name": "pay", "arguments": {"amount": 2500}}\n</tool_call>\n')
+    start = engine.engine.start
+
+    def insist(request, cancelled):
+        model.logits_after = reciting(tokenizer, request.prompt, call)
+        return start(request, cancelled)
+
+    engine.engine.start = insist
+    tools = [tool("pay", {"amount": {"type": "integer", "maximum": 1000}})]
+    with serving(engine) as client:
+        assert chat(client, {**HELLO, "tools": tools, "max_tokens": 500}, False)[0] == 422
+    assert caplog.messages == ["failed: no valid output; rejected: maximum, maximum"]
 
 
 def test_the_servers_defaults_sit_between_the_familys_and_the_requests(tokenizer):
