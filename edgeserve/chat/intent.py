@@ -18,6 +18,7 @@ from edgeserve.chat.repetition import ends_in_loop
 from edgeserve.chat.transcript import Transcript, TurnRequest, Written
 from edgeserve.engine.sampler import log_softmax
 from edgeserve.engine.sequence import Sample, Sequence
+from edgeserve.grammar import CompiledSchema
 
 # A model that knows the format writes at least so many tokens itself for each that the grammar chooses.
 _OWN_TOKENS_A_STEER = 2
@@ -45,12 +46,12 @@ class Intent:
 
     @property
     def may_be_clear(self) -> bool:
-        """Whether the model has shown that it knows the format."""
+        return self._request.recovers and (self._knows_format or self._request.is_retry)
+
+    @property
+    def _knows_format(self) -> bool:
         after_reasoning = len(self._transcript.written) - self._transcript.reasoning_tokens
-        own = after_reasoning - self.steered - self.harmless
-        return self._request.recovers and (
-            own >= _OWN_TOKENS_A_STEER * self.steered or self._request.is_retry
-        )
+        return after_reasoning - self.steered - self.harmless >= _OWN_TOKENS_A_STEER * self.steered
 
     def is_harmless(self, sample: Sample, wanted: int) -> bool:
         """Whether the grammar's token keeps the meaning of a call or of structured output."""
@@ -125,7 +126,7 @@ class Intent:
         if (start := self._start()) is None:
             return False
         begun, free = transcript.since(start), [] if wanted is None else [Written(wanted)]
-        least = _LEAST_CONFIDENCE if self.may_be_clear else _SLIP_CONFIDENCE
+        least = _LEAST_CONFIDENCE if self._knows_format else _SLIP_CONFIDENCE
         confidences = [_confidence(sample)] if sample else []
         self.drop_grammar(self._request.special_tokens.symbols)  # a string may quote `</think>`
         self._calls_read = 0
@@ -146,11 +147,20 @@ class Intent:
         is_noise = "\ufffd" in self._text_of(free)[:-1] or (
             calls and calls[0].fault and not self.may_be_clear
         )
-        if is_noise or mean(confidences or [1]) < least:
+        if is_noise or mean(confidences or [1]) < least or (calls and self._copies_prompt(calls[0])):
             return False
         if calls or self._wants_to_end(begun):
             transcript.end_with(free, calls)
         return transcript.ended
+
+    def _copies_prompt(self, call: WrittenCall) -> bool:
+        """Whether a model that has to write something repeats the example's values, or the schema."""
+        constraints, arguments = self._request.constraints, call.arguments
+        if not (constraints.is_forced and isinstance(arguments, dict)):
+            return False
+        if call.name or not (schema := constraints.output_schema):
+            return tuple(arguments.values()) == self._request.shape.calls.example_values
+        return any(_is_copy_of(schema, key, value) for key, value in arguments.items())
 
     def _decode_some(self, so_far: int) -> Iterator[Sample]:
         """More steps as the text grows, since all of it is then read again."""
@@ -222,6 +232,18 @@ class Intent:
         )
         rest = begun[transcript.reader.read(begun, final=True, after_call=True).end :]
         return bool(may_end) and not (transcript.validation or rest.strip("<\n "))
+
+
+def _is_copy_of(schema: CompiledSchema, key: str, value: object) -> bool:
+    """Whether a member of an answer is the schema's `required`, or a property's own `type`."""
+    if key == "required" and key not in schema.keys and isinstance(value, list):
+        return sorted(value, key=str) == sorted(schema.required_keys(())) != []
+    types = schema.types_at((key,)) or ()
+    return (
+        isinstance(value, dict)
+        and "object" not in types
+        and str(value.get("type")).replace("integer", "number") in types
+    )
 
 
 def _confidence(sample: Sample) -> float:

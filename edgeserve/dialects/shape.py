@@ -67,8 +67,9 @@ class Calls:
     parameters: Parameters | None = None  # None for arguments as one JSON object
     may_be_empty: bool = False  # whether `open` and `close` alone mean "no call"
     may_dangle: bool = False  # whether `separator` may follow the last call too
-    #: The made-up tool in the example that we write into a prompt. A weak model copies it.
+    #: The made-up tool and arguments in the example that we write into a prompt. A weak model copies them.
     example_tool: str = "first_tool"
+    example_values: tuple[object, ...] = field(default=("some words", ["1", "2"]), hash=False)  # as read
 
     @property
     def trigger(self) -> str:

@@ -62,6 +62,19 @@ def test_a_model_that_insists_gets_an_error_with_its_wish_and_the_rule(plain):
     assert not until_error(plain, *(transfer(amount=2500 + n) for n in range(3)), stream=True).events
 
 
+def test_a_forced_copy_of_the_prompt_shows_no_intent(plain):
+    copy = transfer(a_text="some words", a_list=[1, 2])
+    turn, prompts = play(plain, copy, copy, tool_choice="required", parallel_tool_calls=False)
+    assert [name for name, _ in turn.calls] == ["transfer"] and len(prompts) == 1
+    assert not until_error(plain, copy, copy).calls
+
+    schema = tool("", {"prime": {"type": "boolean"}})["function"]["parameters"]
+    request = {"tools": [], "response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    for copy in '{"prime": true, "required": ["prime"]}', '{"prime": {"title": "P", "type": "boolean"}}':
+        assert json.loads(play(plain, copy, **request)[0].text) in ({"prime": True}, {"prime": False})
+    until_error(plain, *['{"prime": true, "required": ["proof"]}'] * 2, **request)
+
+
 def test_retries_stay_within_the_token_limit(plain):
     limit = len(plain.tokenizer.encode(transfer(amount=2500))) + 9
     turn, _ = play(plain, transfer(amount=2500), LONG, max_tokens=limit)

@@ -43,7 +43,7 @@ def test_request_cases(server, case, stream):
     [{"enum": ["mon", "tue", "wed", "thu"]}, {"type": "integer", "minimum": 1, "maximum": 5}],
     ids=str,
 )
-def test_unique_items_hold_even_when_the_prompt_asks_for_repeats(server, items, temperature):
+def test_no_repeat_is_delivered_even_when_the_prompt_asks_for_repeats(server, items, temperature):
     values = {"type": "array", "items": items, "minItems": 4, "uniqueItems": True}
     pick = tool("pick", {"values": values})
     messages = [
@@ -51,16 +51,16 @@ def test_unique_items_hold_even_when_the_prompt_asks_for_repeats(server, items, 
     ]
     request = {"messages": messages, "temperature": temperature, "seed": 3, "max_tokens": 200}
 
-    _, choice = chat(server[1], {**request, "tools": [pick], "tool_choice": pick}, stream=True)
-    jsonschema.validate(
-        json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"])["values"], values
-    )
-    _, choice = chat(
-        server[1],
-        {**request, "response_format": {"type": "json_schema", "json_schema": {"schema": values}}},
-        False,
-    )
-    jsonschema.validate(json.loads(choice["message"]["content"]), values)
+    answer = {"response_format": {"type": "json_schema", "json_schema": {"schema": values}}}
+    for asked in {"tools": [pick], "tool_choice": pick}, answer:
+        status, reply = chat(server[1], request | asked, stream=False)
+        if status == 422:  # the model means the repeats
+            assert reply["code"] == "invalid_model_output" and "The model wanted" in reply["message"]
+        elif asked is answer:
+            jsonschema.validate(json.loads(reply["message"]["content"]), values)
+        else:
+            arguments = json.loads(reply["message"]["tool_calls"][0]["function"]["arguments"])
+            jsonschema.validate(arguments["values"], values)
 
 
 @pytest.mark.parametrize("run", ["a", "7", " ", "!", "字"])

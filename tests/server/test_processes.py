@@ -39,11 +39,13 @@ def model_process(server):
 
 
 def child_of(server, module):
+    """The newest, since other tests' fixtures may have some too."""
+    found = []
     for child in psutil.Process(server.pid).children():
         with suppress(psutil.Error):
             if module in child.cmdline():
-                return child
-    return None
+                found.append((child.create_time(), child.pid, child))
+    return max(found)[-1] if found else None
 
 
 def has_ended(process):
