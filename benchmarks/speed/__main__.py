@@ -90,16 +90,18 @@ def _print_race(contestants: Contestants, part: str, options: argparse.Namespace
         options.resume or contestants.slots,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    heats = race(
+    asked = race(
         commands, requests(options), folder / f"{part}-{contestants.model.stem}.jsonl", options.seconds
     )
+    heats = [heat for heat in asked if heat]
+    count = f"{len(heats)}" + f", and {len(asked) - len(heats)} refused" * (heats != asked)
     _heading("Job", "Requests", *commands, "Ratio to default", "Ratio to the best")
     ratios = {}
     for phase in _PHASES.get(part, ["decode"]) if heats else ():
         result, job = Result([heat[phase] for heat in heats]), f"{title}: {phase}"
         speeds = (f"{result.speed(name):.1f}" if name in result.heats[0] else "" for name in commands)
         ratios[job] = result.ratios(result.best_peer)
-        _row([job, str(len(heats)), *speeds, _spread(result.ratios("default")), _spread(ratios[job])])
+        _row([job, count, *speeds, _spread(result.ratios("default")), _spread(ratios[job])])
     return ratios
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from httpx2 import HTTPStatusError
+
 from benchmarks.speed.servers import OURS, PLAIN_ATTENTION, Server, started
 from benchmarks.speed.workloads import Request
 
 Speeds = dict[str, float]  # tokens a second, by server
-#: One request's speeds, for "prefill" and "decode".
+#: One request's speeds, for "prefill" and "decode". Empty if we refuse what the model wrote.
 Heat = dict[str, Speeds]
 
 
@@ -73,6 +75,11 @@ def _heat(servers: Mapping[str, Server], request: Request) -> Heat:
             heat["prefill"][name] = response["timings"]["prompt_n"] / seconds
     for name, server in servers.items() if request["max_tokens"] > 1 else ():
         with server.awake():
-            response, seconds = server.ask(request)
+            try:
+                response, seconds = server.ask(request)
+            except HTTPStatusError as error:
+                if error.response.status_code == 422:
+                    return {}
+                raise
         heat["decode"][name] = response["usage"]["completion_tokens"] / seconds
     return heat

@@ -54,8 +54,10 @@ class Server:
     @contextmanager
     def awake(self) -> Iterator[None]:
         os.killpg(self._process.pid, signal.SIGCONT)
-        yield
-        os.killpg(self._process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(self._process.pid, signal.SIGSTOP)
 
     def ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], float]:
         """The response, and the seconds that the client waited for it."""
