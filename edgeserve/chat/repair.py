@@ -41,7 +41,7 @@ def repair_call(written: WrittenCall, constraints: Constraints) -> tuple[Call, l
         arguments = written.arguments if written.fault else _dump(_Repairer(None).repair(written.arguments))
         reason = f"there is no tool named {name!r}" if constraints.tools else "no tool may be called now"
         raise Rejection(Call("", name, arguments), "name", reason)
-    schema = None if name in constraints.loose else constraints.tools[name]
+    schema = constraints.enforced_schema(name)
     call, repairs = _repair(WrittenCall(name, written.arguments, written.fault), schema)
     renamed = [Recovery("name", f"{written.name!r} was read as {name!r}")] * (name != written.name)
     return call, renamed + repairs
@@ -88,9 +88,7 @@ class _Repairer:
         return value
 
     def _allows(self, value: Any, path: Path) -> bool:
-        types = self._schema.types_at(path) if self._schema else None
-        kind = json_type(value)
-        return types is None or kind in types
+        return self._schema is None or json_type(value) in self._schema.types_at(path)
 
     def _retyped(self, value: Any, path: Path) -> Any:
         """The same value in a type that the schema allows, if there is one."""

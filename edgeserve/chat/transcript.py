@@ -118,7 +118,7 @@ class Transcript:
         return Message("assistant", "".join(self._text), "".join(self._reasoning))
 
     def add(self, token: int, logprob: Logprob | None = None, source: str | None = None) -> list[Event]:
-        """The events that may now be sent. After an `ValidationFailure`, roll back."""
+        """The events that may now be sent. After a `ValidationFailure`, roll back."""
         self.written.append(Written(token, logprob, source))
         self.reasoning_tokens += self.parser.in_reasoning
         if token in self._request.end_tokens:
@@ -173,16 +173,14 @@ class Transcript:
         return has_calls
 
     def cut_with(self, written: list[Written]) -> None:
-        """The token limit came before it was clear what the open call should be."""
+        """Drop the open call, as when the token limit came before it was clear what it should be."""
         self.written += written
         self.validation = None
         self.outbox.discard()
 
     def end_with(self, written: list[Written], calls: Iterable[WrittenCall]) -> None:
         """In place of the open call, `calls` end the turn. Structured output is a call without a name."""
-        self.written += written
-        self.validation = None
-        self.outbox.discard()
+        self.cut_with(written)
         self._sift(calls)
         self.ended = True
 
@@ -251,7 +249,7 @@ class Transcript:
                     self._sift(self._sieve.sift(final=True) if self._sieve else ())
                     self._flush_text()
                     self.outbox.open(piece.text)
-                    schema = None if piece.text in constraints.loose else constraints.tools.get(piece.text)
+                    schema = constraints.enforced_schema(piece.text)
                     self.validation = Validation(schema, f"the call to {piece.text!r}")
                 case Kind.ARGUMENTS:
                     self._add_json(piece, [Arguments(piece.text)])

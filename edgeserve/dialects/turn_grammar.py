@@ -67,6 +67,10 @@ class Constraints:
         """Whether the turn cannot be free text."""
         return self.must_call or self.output_schema is not None
 
+    def enforced_schema(self, tool: str) -> CompiledSchema | None:
+        """None if any object will do for its arguments."""
+        return None if tool in self.loose else self.tools.get(tool)
+
     def keys_of(self, tool: str) -> tuple[str, ...]:
         return self.tools[tool].declared_keys(()) if tool in self.tools else ()
 
